@@ -1,0 +1,7 @@
+"""Files and columns in, checked float64 arrays out."""
+
+from .columns import Columns
+from .read import read_table
+from .values import list_rows, unknown
+
+__all__ = ["Columns", "list_rows", "read_table", "unknown"]

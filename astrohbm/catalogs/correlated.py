@@ -1,0 +1,195 @@
+"""Pairs whose errors are correlated between objects."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import Array
+from jax.scipy.linalg import solve_triangular
+
+from ..populations import Relation
+from ..tables import Columns
+from .base import Catalog, Marginal
+from .members import NormalMixture
+from .normal import LOG_2PI
+
+MAX_OBJECTS = 5000  # with exact x, when the covariance is diagonalised once
+MAX_DENSE = 2000  # rows of a matrix that must be factorised at every evaluation
+
+
+class CorrelatedPairs(Catalog):
+    """One x and y per object, with a covariance between the objects' errors.
+
+    Parameters
+    ----------
+    x, y : array, shape (object,)
+    cov : array, shape (N, N) or (2N, 2N)
+        The total covariance of the y errors; or that of all errors, ordered (x₁…x_N, y₁…y_N).
+    x_err : array or float
+        Independent errors on x, with an (N, N) `cov`.
+    data, missing
+        As for `catalogs.Poisson`. Dropping a row drops it from `cov` too.
+    """
+
+    traced = ("observed", "cov", "x_variance", "spectrum", "rotation", "rotated")
+
+    def __init__(
+        self,
+        x: Any,
+        y: Any,
+        *,
+        cov: Any,
+        x_err: Any = 0,
+        data: Any = None,
+        missing: str | None = None,
+    ) -> None:
+        self.columns = columns = Columns(data, missing)
+        columns.add("x", x)
+        columns.add("y", y)
+        columns.add("x_err", x_err, like="x")
+        columns.require("x_err", ~(columns["x_err"] < 0), "must not be negative")
+        count = columns.length
+        columns.finish()
+        if np.shape(cov) not in ((count, count), (2 * count, 2 * count)):
+            raise ValueError(
+                f"cov has shape {np.shape(cov)}; {count} rows need {(count,) * 2} for y alone, or "
+                f"{(2 * count,) * 2} for x and y."
+            )
+        joint, noisy = len(cov) > count, bool(np.any(columns["x_err"]))
+        if joint and noisy:
+            raise ValueError("A (2N, 2N) cov holds the x errors; leave out x_err.")
+        if len(cov) > (most := MAX_DENSE if joint or noisy else MAX_OBJECTS):
+            raise ValueError(f"cov has {len(cov):,} rows; the limit for these errors is {most:,}.")
+        kept = np.concatenate([columns.rows, columns.rows + count]) if joint else columns.rows
+        self.matrix = _checked(
+            np.ma.filled(np.ma.asarray(cov, float), np.nan)[np.ix_(kept, kept)], kept
+        )
+
+        self.observed = np.column_stack([columns.full("x"), columns.full("y")])
+        self.x_variance = columns.full("x_err") ** 2 if noisy else None
+        self.cov = self.matrix if joint or noisy else None
+        self.spectrum = self.rotation = self.rotated = None
+        if self.cov is None:
+            spectrum, self.rotation = np.linalg.eigh(self.matrix)
+            self.spectrum = np.maximum(spectrum, 0)
+            self.rotated = np.column_stack([self.observed, np.ones(len(kept))]).T @ self.rotation
+
+    def marginal(self, relation: Relation) -> "Correlated":
+        """Return the joint distribution of all rows. Observe it outside any plate."""
+        extras = (relation.dof, relation.outliers, relation.x_shift)
+        if (
+            not (relation.is_linear and isinstance(relation.x, dist.Normal))
+            or extras != (None,) * 3
+        ):
+            raise ValueError("Correlated objects need a line, a Normal x and Gaussian scatter.")
+        return Correlated(self, relation)
+
+    def arguments(self) -> dict[str, Any]:
+        return super().arguments() | {"cov": self.matrix}
+
+    def member_unit(self, name: str) -> Any:
+        return self.columns.units[name][0]
+
+
+class Correlated(Marginal):
+    """All rows of (x, y) as one multivariate normal."""
+
+    support = dist.constraints.real_matrix
+    pytree_data_fields = ("relation",)
+
+    def __init__(self, catalog: CorrelatedPairs, relation: Relation) -> None:
+        self.catalog, self.relation = catalog, relation
+        super().__init__((), catalog.observed.shape, validate_args=False)
+
+    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+        catalog, relation = self.catalog, self.relation
+        if jnp.ndim(value) > 2:
+            return jax.lax.map(self.log_prob, value)
+        if catalog.cov is None:
+            rotated = catalog.rotated
+            if value is not catalog.observed:
+                rotated = jnp.concatenate([value.T @ catalog.rotation, rotated[2:]])
+            (x, y, ones), (intercept, slope) = rotated, relation.curve  # type: ignore[misc]
+            sd = jnp.sqrt(catalog.spectrum + relation.scatter**2)
+            log_y = dist.Normal(intercept * ones + slope * x, sd, validate_args=False).log_prob(y)
+            return log_y.sum() + relation.x.log_prob(value[:, 0]).sum()
+        log_x, offset, noise, true = self._reduced(value)
+        factor = jnp.linalg.cholesky(noise + true)
+        white = solve_triangular(factor, offset, lower=True)
+        return (
+            log_x - 0.5 * (white @ white + len(white) * LOG_2PI) - jnp.log(jnp.diag(factor)).sum()
+        )
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+        keys, count = jax.random.split(key), len(self.catalog)
+        true = self.relation.sample(keys[0], (*sample_shape, count))
+        noise = jax.random.multivariate_normal(
+            keys[1], jnp.zeros(2 * count), self._full_noise(), sample_shape, method="svd"
+        )
+        return true + noise.reshape(*sample_shape, 2, count).mT
+
+    def posterior(self, value: Array) -> dict[str, Any]:
+        catalog, count = self.catalog, len(self.catalog)
+        if catalog.cov is None:
+            scatter, curve = self.relation.scatter**2, self.relation.mean_y([value[:, 0]])
+            gain = scatter / (catalog.spectrum + scatter)
+            pull = catalog.rotation @ (gain * ((value[:, 1] - curve) @ catalog.rotation))
+            means = value[:, 0], curve + pull
+            variances = jnp.zeros(count), catalog.rotation**2 @ (gain * catalog.spectrum)
+        else:
+            noise, (offset, true) = self._full_noise(), self._joint(value)
+            gain = jnp.linalg.solve(noise + true, noise)
+            means = (value.T.ravel() - offset @ gain).reshape(2, count)
+            variances = (true * gain.T).sum(axis=1).reshape(2, count)
+        return {
+            name: NormalMixture(jnp.ones((1, count)), mean[None], jnp.maximum(variance, 0)[None])
+            for name, mean, variance in zip("xy", means, variances, strict=True)
+        }
+
+    def _joint(self, value: Array) -> tuple[Array, Array]:
+        """Return the offsets from the mean, and the true values' covariance, ordered as in `cov`."""
+        relation, slope = self.relation, self.relation.slopes[0]
+        mean, variance = relation.x.loc, relation.x.scale**2
+        offset = (value - jnp.array([mean, relation.mean_y([mean])])).T.ravel()
+        cross = slope * variance
+        pair = jnp.array([[variance, cross], [cross, slope * cross + relation.scatter**2]])
+        return offset, jnp.kron(pair, np.eye(len(value)))
+
+    def _reduced(self, value: Array) -> tuple[Any, Array, Array, Array]:
+        """Return ln p of any independent x, and the offsets and covariances of what remains."""
+        catalog, relation = self.catalog, self.relation
+        if catalog.x_variance is None:
+            offset, true = self._joint(value)
+            return 0.0, offset, catalog.cov, true
+        x, mean, variance = value[:, 0], relation.x.loc, relation.x.scale**2
+        total = variance + catalog.x_variance
+        log_x = dist.Normal(mean, jnp.sqrt(total), validate_args=False).log_prob(x).sum()
+        offset = value[:, 1] - relation.mean_y([mean + variance / total * (x - mean)])
+        rest = relation.scatter**2 + relation.slopes[0] ** 2 * variance * catalog.x_variance / total
+        return log_x, offset, catalog.cov, jnp.diag(rest)
+
+    def _full_noise(self) -> Array:
+        catalog = self.catalog
+        if catalog.cov is None:
+            y_cov = catalog.rotation * catalog.spectrum @ catalog.rotation.T
+            return jax.scipy.linalg.block_diag(jnp.zeros_like(y_cov), y_cov)
+        if catalog.x_variance is None:
+            return catalog.cov
+        return jax.scipy.linalg.block_diag(jnp.diag(catalog.x_variance), catalog.cov)
+
+
+def _checked(cov: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    sd = np.sqrt(np.abs(np.diag(cov)))
+    correlation = cov / np.maximum(np.outer(sd, sd), 1e-300)
+    for wrong, rule in (
+        (~np.isfinite(cov), "finite and unmasked"),
+        (np.abs(correlation - correlation.T) > 1e-4, "symmetric"),
+    ):
+        if wrong.any():
+            i, j = rows[np.argwhere(wrong)[0]]
+            raise ValueError(f"cov must be {rule}, and is not at row {i}, column {j}.")
+    if np.linalg.eigvalsh(correlation)[0] < -1e-6:
+        raise ValueError("cov must be positive semi-definite.")
+    return (cov + cov.T) / 2

@@ -1,0 +1,79 @@
+"""Compiled code, kept in memory for refits and on disk for later processes."""
+
+import functools
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import jax
+import platformdirs
+from jax.experimental.compilation_cache import compilation_cache
+
+MAX_IN_MEMORY = 64
+MAX_DISK_BYTES = 2**28
+CPU_OPTIONS = {
+    # LLVM's higher levels take half as long again to compile and run these kernels no faster.
+    "xla_backend_optimization_level": 1,
+    # YNNPACK is slower on these sums, and in JAX 0.12 returns NaN for some broadcast reductions.
+    "xla_cpu_experimental_ynn_fusion_type": "",
+}
+
+TRACING = threading.RLock()  # NumPyro keeps one handler stack for all threads
+
+_compiled: OrderedDict[Hashable, Any] = OrderedDict()
+_lock = threading.Lock()
+
+
+def remembered(key: Hashable, make: Callable[[], Any]) -> Any:
+    """Return `make()`, reusing the result for `key` while it is among the most recent."""
+    with _lock:
+        if key in _compiled:
+            _compiled.move_to_end(key)
+            return _compiled[key]
+    made = make()
+    with _lock:
+        _compiled[key] = made
+        if len(_compiled) > MAX_IN_MEMORY:
+            _compiled.popitem(last=False)
+    return made
+
+
+def compile_for(function: Callable[..., Any], *example: Any) -> Future[Any]:
+    """Trace `function` for arguments shaped like `example`, and compile it in the background."""
+    _use_disk()
+    with TRACING:
+        lowered = jax.jit(function).lower(*example)
+    compiler = ThreadPoolExecutor(1)
+    future = compiler.submit(_compile, lowered)
+    compiler.shutdown(wait=False)
+    return future
+
+
+def _compile(lowered: Any) -> Any:
+    try:
+        return lowered.compile(CPU_OPTIONS if jax.default_backend() == "cpu" else None)
+    except jax.errors.JaxRuntimeError as error:
+        if "compile option" not in str(error):
+            raise
+        return lowered.compile()  # XLA's options come and go between releases
+
+
+@functools.cache
+def _use_disk() -> None:
+    """Turn on JAX's persistent cache, unless the user has set it up or turned it off."""
+    folder = os.environ.get("ASTROHBM_CACHE", platformdirs.user_cache_dir("astrohbm"))
+    if not folder or jax.config.values["jax_compilation_cache_dir"]:
+        return
+    path = Path(folder) / "compiled"
+    try:
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)  # constants in code can be user data
+    except OSError:
+        return  # a read-only home costs speed only
+    jax.config.update("jax_compilation_cache_dir", str(path))
+    jax.config.update("jax_compilation_cache_max_size", MAX_DISK_BYTES)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+    compilation_cache.reset_cache()  # JAX decides at its first compilation, which may be past

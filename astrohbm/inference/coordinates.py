@@ -1,0 +1,93 @@
+"""Unconstrained coordinates in which each latent site's prior has about unit scale."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpyro.distributions as dist
+from jax import Array
+from numpyro.primitives import Messenger
+
+
+class Centring(NamedTuple):
+    """Per coordinate, a Gaussian stand-in for its likelihood.
+
+    Standardising by prior × stand-in is non-centred where the prior is the narrower and centred
+    where the data are, so it removes the funnel at both ends of a scale's range.
+    """
+
+    loc: Any
+    log_precision: Any
+
+    def blend(self, loc: Any, log_scale: Any, xp: Any) -> tuple[Any, Any]:
+        """Combine with a prior's location and log scale, in NumPy or JAX."""
+        narrowing = xp.logaddexp(0.0, self.log_precision + 2 * log_scale)
+        return loc - xp.expm1(-narrowing) * (self.loc - loc), log_scale - narrowing / 2
+
+
+class Standardise(Messenger):
+    """Give each latent site the value `biject(loc + scale * z)`, with its prior's loc and scale.
+
+    This makes sampling independent of the user's units, and removes the funnel of a
+    hierarchical prior. `take(name, shape)` supplies `z` and its `Centring`, if any.
+    """
+
+    def __init__(
+        self,
+        fn: Callable[[], Any],
+        take: Callable[[str, tuple[int, ...]], tuple[Array, Centring | None]],
+    ) -> None:
+        super().__init__(fn)
+        self.take = take
+        self.log_jacobian: Any = 0.0
+        self.frames: dict[str, tuple[Array, Array]] = {}
+
+    def process_message(self, msg: dict[str, Any]) -> None:
+        if msg["type"] == "plate" and msg["args"][1] not in (None, msg["args"][0]):
+            raise ValueError(f"Plate {msg['name']!r} subsamples; a fit needs all of the data.")
+        if msg["type"] != "sample" or msg["is_observed"]:
+            return
+        prior = msg["fn"]
+        if prior.support.is_discrete or msg["value"] is not None:
+            return
+        transform = dist.biject_to(prior.support)
+        shape = transform.inverse_shape(msg["kwargs"]["sample_shape"] + prior.shape())
+        z, centring = self.take(msg["name"], shape)
+        loc, log_scale = (jnp.broadcast_to(part, shape) for part in _frame(prior))
+        self.frames[msg["name"]] = loc, log_scale
+        if centring is not None:
+            loc, log_scale = centring.blend(loc, log_scale, jnp)
+        free = loc + jnp.exp(log_scale) * z
+        msg["value"] = transform(free)
+        self.log_jacobian += transform.log_abs_det_jacobian(free, msg["value"]).sum()
+        self.log_jacobian += log_scale.sum()
+
+
+def innermost(prior: Any) -> Any:
+    """Return the distribution under any plate, mask or event wrappers."""
+    while isinstance(prior, dist.ExpandedDistribution | dist.Independent | dist.MaskedDistribution):
+        prior = prior.base_dist
+    return prior
+
+
+def _frame(prior: Any) -> tuple[Any, Any]:
+    """Return a prior's location and log scale in unconstrained space."""
+    prior = innermost(prior)
+    if isinstance(
+        prior,
+        dist.Normal | dist.Cauchy | dist.StudentT | dist.Laplace | dist.Logistic | dist.LogNormal,
+    ):
+        return prior.loc, jnp.log(prior.scale)
+    if isinstance(prior, dist.MultivariateNormal):
+        return prior.loc, jnp.log(jnp.diagonal(prior.scale_tril, axis1=-2, axis2=-1))
+    if isinstance(prior, dist.HalfNormal | dist.HalfCauchy | dist.Weibull):
+        return jnp.log(prior.scale), 0.0
+    if isinstance(prior, dist.Gamma | dist.Exponential):
+        return jnp.log(prior.mean), 0.0
+    if isinstance(prior, dist.LeftTruncatedDistribution):
+        return jnp.log(prior.base_dist.scale + jnp.maximum(prior.base_dist.loc - prior.low, 0)), 0.0
+    if isinstance(prior, dist.RightTruncatedDistribution):
+        return jnp.log(
+            prior.base_dist.scale + jnp.maximum(prior.high - prior.base_dist.loc, 0)
+        ), 0.0
+    return 0.0, 0.0

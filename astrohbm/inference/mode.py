@@ -1,0 +1,139 @@
+"""Modes and curvature, by Newton's method from several starts at once."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .target import Target
+
+MAX_SIZE = 400  # beyond this a dense curvature costs more than it saves
+MAX_SIZE_BY_VALUES = 16  # up to here, differences of values cost less than compiling a gradient
+MAX_ITERATIONS = 60
+STRIDES = np.array([2.5, 1.0, 0.35, 0.07, 0.005])  # multiples of the Newton step to try
+NEGLIGIBLE = 9.0  # a mode this many e-folds of mass below the best one is ignored
+
+
+class Mode(NamedTuple):
+    """A Gaussian approximation: `point + frame @ standard normal`."""
+
+    point: np.ndarray
+    frame: np.ndarray
+    log_density: float
+
+    @property
+    def log_mass(self) -> float:
+        return self.log_density + np.linalg.slogdet(self.frame)[1]
+
+    def contains(self, point: np.ndarray, radius: float) -> bool:
+        return bool(np.linalg.norm(np.linalg.solve(self.frame, point - self.point)) < radius)
+
+
+def find_starts(target: Target, rng: np.random.Generator, count: int) -> np.ndarray:
+    """Return `count` points of finite density: the priors' centre, then others around it."""
+    found = np.empty((0, target.size))
+    for reach in (2.0, 2.0, 0.5, 0.05, 5.0, 20.0):
+        points = rng.uniform(-reach, reach, (16 * count if found.size else count, target.size))
+        if not found.size:
+            points[0] = 0.0
+        found = np.concatenate([found, points[np.isfinite(target.log_density(points))]])
+        if len(found) >= count:
+            break
+    if not len(found):
+        sites = ", ".join(map(repr, target.undefined_sites(np.zeros(target.size))))
+        raise ValueError(
+            f"The log probability of {sites} is not finite at any starting point. Look for NaN "
+            "in the data, values that the distribution cannot produce, or a scale of zero."
+        )
+    return found[np.arange(count) % len(found)]
+
+
+def find_modes(target: Target, starts: np.ndarray) -> list[Mode]:
+    """Return the distinct modes that hold appreciable mass, best first; possibly none."""
+    if target.size > MAX_SIZE or (target.size > MAX_SIZE_BY_VALUES and target.dependent.sum() > 4):
+        return []  # the joint mode of many hierarchical parameters says little about their mass
+    modes: list[Mode] = []
+    points, heights = starts.copy(), target.log_density(starts)
+    frames = np.tile(0.01 * np.eye(target.size), (len(starts), 1, 1))
+    best_height, first_found = -np.inf, MAX_ITERATIONS
+    for iteration in range(MAX_ITERATIONS):
+        with np.errstate(all="ignore"):
+            points, heights, frames, settled = _newton_step(target, points, heights, frames)
+        best_height = max(best_height, heights.max())
+        going = np.isfinite(frames).all(axis=(1, 2)) & (np.abs(frames).max(axis=(1, 2)) < 1e100)
+        for i in np.argsort(~settled):
+            if any(mode.contains(points[i], 1.0) for mode in modes):
+                going[i] = False
+            elif settled[i] and going[i]:
+                modes.append(Mode(points[i], frames[i], heights[i]))
+                going[i], first_found = False, min(first_found, iteration)
+        points, heights, frames = points[going], heights[going], frames[going]
+        if not going.any() or iteration > 2 * first_found + 15 or target.monitor.out_of_time:
+            break
+    modes.sort(key=lambda mode: -mode.log_mass)
+    if not modes or max(mode.log_density for mode in modes) < best_height - NEGLIGIBLE:
+        return []  # some start climbed far higher without settling
+    best, *others = modes
+    # Modes that differ only in unreported sites, as relabelled components do, count as one.
+    spread = np.linalg.norm(best.frame, axis=1)
+    return [best] + [
+        mode
+        for mode in others
+        if mode.log_mass > best.log_mass - NEGLIGIBLE
+        and np.any(np.abs(mode.point - best.point) > spread, where=target.reported)
+    ]
+
+
+def _newton_step(
+    target: Target, points: np.ndarray, heights: np.ndarray, frames: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Move each point uphill. Its frame tracks the local curvature, so no scale is assumed."""
+    # A tenth of a sigma, or more where rounding in a huge log density would swamp that.
+    h = np.maximum(0.1, np.sqrt(1e-10 * np.abs(heights)))[:, None]
+    derivatives = _by_values if target.size <= MAX_SIZE_BY_VALUES else _by_gradients
+    slope, hessian = derivatives(target, points, heights, h[..., None] * frames)
+    usable = np.isfinite(slope).all(axis=1) & np.isfinite(hessian).all(axis=(1, 2))
+    slope[~usable], hessian[~usable] = 0.0, 0.0
+    curvature, axes = np.linalg.eigh(-hessian / h[..., None] ** 2)
+    curvature[~usable] = 100.0  # the stencil left the support: shrink it
+    # Absolute curvature climbs away from saddles; the limits keep the frame invertible.
+    rescale = axes / np.sqrt(np.clip(np.abs(curvature), 0.01, 1e8))[:, None, :]
+    frames = frames @ rescale
+    step = np.einsum("si,sij->sj", slope / h, rescale)
+
+    trials = points[:, None] + STRIDES[:, None] * np.einsum("sij,sj->si", frames, step)[:, None]
+    reached = target.log_density(trials.reshape(-1, target.size)).reshape(len(points), -1)
+    rows, best = np.arange(len(points)), reached.argmax(axis=1)
+    better = reached[rows, best] > heights
+    distance = np.linalg.norm(step, axis=1)
+    consistent = (curvature > 0.25).all(axis=1) & (curvature < 4.0).all(axis=1)
+    settled = usable & consistent & (distance < np.where(better, 0.1, 0.5))
+    return (
+        np.where(better[:, None], trials[rows, best], points),
+        np.where(better, reached[rows, best], heights),
+        np.where((better | (distance < 0.5))[:, None, None], frames, 0.1 * frames),
+        settled,
+    )
+
+
+def _by_values(
+    target: Target, points: np.ndarray, heights: np.ndarray, steps: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the gradient and Hessian along the columns of `steps`, from log densities."""
+    size, eye = target.size, np.eye(target.size)
+    i, j = np.triu_indices(size, 1)
+    stencil = points[:, None] + np.concatenate([eye, -eye, eye[i] + eye[j]]) @ steps.mT
+    change = target.log_density(stencil.reshape(-1, size)).reshape(len(points), -1)
+    up, down, both = np.split(change - heights[:, None], [size, 2 * size], axis=1)
+    hessian = (up + down)[:, None] * eye
+    hessian[:, i, j] = hessian[:, j, i] = both - up[:, i] - up[:, j]
+    return (up - down) / 2, hessian
+
+
+def _by_gradients(
+    target: Target, points: np.ndarray, heights: np.ndarray, steps: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the gradient and Hessian along the columns of `steps`, from gradients."""
+    stencil = points[:, None] + np.eye(target.size + 1, target.size, -1) @ steps.mT
+    slopes = target.gradient(stencil.reshape(-1, target.size)).reshape(stencil.shape) @ steps
+    hessian = slopes[:, 1:] - slopes[:, :1]
+    return slopes[:, 0], (hessian + hessian.mT) / 2

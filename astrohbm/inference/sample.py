@@ -1,0 +1,142 @@
+"""Choose a sampler, and draw until the targets are met or the budget ends."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from .adaptation import Hamiltonian
+from .diagnostics import MAX_R_HAT, diagnose
+from .independence import Independence
+from .mode import MAX_SIZE_BY_VALUES, find_modes, find_starts
+from .monitor import Monitor
+from .program import Program
+from .run import CHAINS, Draws, Run
+from .target import Target
+
+MAX_DRAWS_PER_ESS = 100
+MAX_STORED_NUMBERS = 2**28  # 2 GiB of draws
+EASY_EFFICIENCY = 0.05  # of the proposal at the mode, above which plain HMC is tried first
+MIN_HMC_ESS = 0.2  # per draw, below which NUTS takes over
+LARGE_DATA = 20_000  # elements; beyond this, each extra start costs noticeable time
+
+
+def sample(
+    program: Program,
+    *,
+    seed: int,
+    ess: float,
+    monitor: Monitor,
+    preview: Callable[[dict[str, np.ndarray]], None] | None = None,
+) -> Run:
+    """Draw from the posterior of `program` until its bulk ESS reaches `ess` everywhere.
+
+    `preview` is shown rough draws from around the mode, if there is one, before sampling
+    starts. It may raise to save the cost of sampling.
+    """
+    rng = np.random.default_rng(seed)
+    target = Target(program, monitor)
+    width = max(1, target.size + sum(program.sites[name].size for name in target.kept))
+    if width * _first_count(ess) * CHAINS > MAX_STORED_NUMBERS:
+        raise ValueError(
+            f"{target.size:,} parameters at ess={ess:g} need over {MAX_STORED_NUMBERS // 2**27} GiB "
+            "of draws. Integrate per-object parameters out with a catalog block, or lower ess."
+        )
+    most = int(min(MAX_DRAWS_PER_ESS * max(ess, 1000), MAX_STORED_NUMBERS // width)) // CHAINS
+
+    monitor.stage("finding the mode", 0)
+    many = program.data_size < LARGE_DATA and target.size <= MAX_SIZE_BY_VALUES
+    starts = find_starts(target, rng, 3 * CHAINS if many else CHAINS)
+    if target.size == 0:
+        values = {name: value[None] for name, value in target.values(starts[:1]).items()}
+        stats = {"lp": target.log_density(starts[:1])[None], "diverging": np.zeros((1, 1), bool)}
+        return Run(values, stats, diagnose(values), "nothing to sample")
+
+    modes = find_modes(target, starts)
+    if modes and preview:
+        offsets = np.random.default_rng(seed).uniform(-1.5, 1.5, (16, target.size))
+        preview(target.values(modes[0].point + offsets @ modes[0].frame.T))
+    easy = False
+    if len(modes) == 1:
+        fast = Independence(target, modes[0], rng)
+        if fast.trustworthy() and fast.covers_tails() and (run := _draw(fast, ess, most)):
+            return run
+        easy = fast.efficiency > EASY_EFFICIENCY and target.size <= MAX_SIZE_BY_VALUES
+        lower, upper = np.quantile(np.maximum(fast.log_weights, -1e300), [0.25, 0.75])
+        if target.size > MAX_SIZE_BY_VALUES and upper - lower > target.size / 4:
+            modes = []  # with many coordinates, a poor curvature is a worse start than none
+
+    chains = Hamiltonian(target, modes, starts, easy, rng)
+    while (run := _draw(chains, ess, most)) is None:
+        pass
+    if len(modes) > 1 and np.any(run.diagnostics.r_hat >= MAX_R_HAT):
+        run.problems.append(
+            f"The posterior has at least {len(modes)} separate modes, and chains do not cross "
+            "between them. Choose one with a prior, or order exchangeable components."
+        )
+    return run
+
+
+def _first_count(ess: float) -> int:
+    return 2 * math.ceil(0.8 * max(ess, 600) / CHAINS)
+
+
+def _draw(sampler: Independence | Hamiltonian, ess: float, most: int) -> Run | None:
+    """Extend the chains until they converge. Return None if these draws must be discarded."""
+    target = sampler.target
+    parts: list[tuple[dict[str, np.ndarray], dict[str, np.ndarray]]] = []
+    total, count = 0, _first_count(ess)
+    while True:
+        draws = sampler.advance(count)
+        late = target.monitor.out_of_time
+        diverged = draws.stats["diverging"].any()
+        if isinstance(sampler, Independence) and not sampler.trustworthy():
+            return None
+        if isinstance(sampler, Hamiltonian) and diverged and not late and sampler.retry(draws):
+            return None
+        parts.append((_values(target, draws), draws.stats))
+        values, stats = (
+            {name: np.concatenate([part[name] for part in group], axis=1) for name in group[0]}
+            for group in zip(*parts, strict=True)
+        )
+        parts, total = [(values, stats)], total + draws.points.shape[1]
+        run = Run(values, stats, diagnose(values), sampler.name)
+        shortfall = run.diagnostics.shortfall(ess)
+        if any(np.ptp(chain, axis=0).min() == 0 for chain in draws.points):
+            shortfall = math.inf  # a parameter that never moved has no diagnostics to fail
+        worst = np.fmin(run.diagnostics.ess_bulk, run.diagnostics.ess_tail)
+        slow = shortfall == math.inf or np.any(worst < MIN_HMC_ESS * run.count)
+        if isinstance(sampler, Hamiltonian) and sampler.name == "HMC" and slow and not late:
+            sampler.upgrade(draws)
+            return None
+        # An early estimate is rough, so give up only when the budget is clearly too small.
+        hopeless = total >= most / 16 and total * shortfall > 4 * most
+        if shortfall <= 1 or diverged or late or total >= most or hopeless:
+            run.problems = _problems(run, ess, shortfall, target.monitor if late else None)
+            return run
+        count = 2 * math.ceil(min(total * np.clip(1.1 * shortfall - 1, 0.2, 2), most - total) / 2)
+
+
+def _values(target: Target, draws: Draws) -> dict[str, np.ndarray]:
+    values = target.values(draws.points.reshape(-1, target.size))
+    return {name: v.reshape(*draws.points.shape[:2], *v.shape[1:]) for name, v in values.items()}
+
+
+def _problems(run: Run, ess: float, shortfall: float, expired: Monitor | None) -> list[str]:
+    problems = run.diagnostics.failures(ess)
+    if divergences := int(run.stats["diverging"].sum()):
+        problems.append(
+            f"{divergences} of {run.count} transitions diverged"
+            f"{'' if expired else ', even with the smallest steps'}. The posterior has a funnel or "
+            "a wall: try tighter priors on scales, and put bounds in priors, not in the likelihood."
+        )
+    if shortfall > 1 and expired:
+        problems.append(
+            f"The budget of {expired.max_seconds:g} s ended. Try a larger max_seconds=."
+        )
+    elif shortfall > 1 and not divergences:
+        problems.append(
+            f"The chains mix too slowly to converge within {MAX_DRAWS_PER_ESS} draws per effective "
+            "draw. Look at fit.plot_trace(), and try tighter priors or fewer parameters."
+        )
+    return problems

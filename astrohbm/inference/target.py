@@ -1,0 +1,177 @@
+"""A program's posterior density as a function of one flat vector."""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from numpyro import handlers
+from numpyro.distributions import biject_to
+from numpyro.infer.util import log_density
+
+from .coordinates import Centring, Standardise
+from .monitor import CORES, Monitor
+from .program import Call, Program
+
+MAX_DETERMINISTIC = 10_000  # larger sites are per-object results, which are not kept per draw
+THREADED_WORK = 500_000  # data elements × points below which starting threads costs more
+
+
+class Target:
+    """The log density of `program` in standardised coordinates, evaluated in batches."""
+
+    def __init__(self, program: Program, monitor: Monitor) -> None:
+        self.program, self.monitor = program, monitor
+        for name in program.names("discrete"):
+            raise ValueError(
+                f"Site {name!r} is discrete and not observed. Give it obs=, or sum it out, "
+                "for example with numpyro.distributions.Mixture."
+            )
+        self.centring: Centring | None = None
+        self.slices: dict[str, slice] = {}
+        self.size = 0
+        for name, site in program.sites.items():
+            if site.kind == "latent":
+                self.slices[name] = slice(self.size, self.size + math.prod(site.free_shape))
+                self.size = self.slices[name].stop
+        self.reported = np.ones(self.size, bool)
+        self.bounded = np.zeros(self.size, bool)
+        for name, part in self.slices.items():
+            self.reported[part] = not name.startswith("_")
+            self.bounded[part] = program.sites[name].bounded
+        self.kept = [
+            name
+            for name, site in program.sites.items()
+            if site.kind == "latent"
+            or (site.kind == "deterministic" and site.size <= MAX_DETERMINISTIC)
+        ]
+        self._batch = max(1, min(512, 2**20 // max(self.size, 1)))
+        # Every fit needs both, so they compile side by side.
+        self._density_kernel = self._looped("density", lambda density: density, ())
+        self._sites_kernel()
+
+    def evaluate(self, call: Call, z: Array, centring: Centring | None) -> tuple[Array, Any, Any]:
+        """Trace the program at `z`. Return its log density, its trace and its priors' frames."""
+
+        def take(name: str, shape: tuple[int, ...]) -> tuple[Array, Centring | None]:
+            return jax.tree.map(lambda v: v[self.slices[name]].reshape(shape), (z, centring))
+
+        given, log_jacobian = {}, 0.0
+        for name, site in self.program.sites.items():
+            if site.support is not None:
+                transform, free = biject_to(site.support), take(name, site.free_shape)[0]
+                given[name] = transform(free)
+                log_jacobian += transform.log_abs_det_jacobian(free, given[name]).sum()
+        standardised = Standardise(handlers.substitute(call, given), take)
+        total, trace = log_density(standardised, (), {}, {})
+        return total + log_jacobian + standardised.log_jacobian, trace, standardised.frames
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        """Return the log density at each row of `points`, with -inf where it is undefined."""
+        values = self._over(self._density_kernel, points)
+        return np.where(np.isfinite(values), values, -np.inf)
+
+    def gradient(self, points: np.ndarray) -> np.ndarray:
+        return self._over(self._gradient_kernel, points)
+
+    def values(self, points: np.ndarray) -> dict[str, np.ndarray]:
+        """Return the latent and deterministic sites at each row of `points`."""
+        sites = [self.program.sites[name] for name in self.kept]
+        edges = 2 * self.size + np.cumsum([0, *(site.size for site in sites)])
+        flat = self._sites(points)
+        return {
+            name: flat[:, start:stop].reshape(len(points), *site.shape).astype(site.dtype)
+            for name, site, start, stop in zip(self.kept, sites, edges, edges[1:], strict=False)
+        }
+
+    def frames(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each coordinate's prior location and log scale at each row of `points`."""
+        flat = self._sites(points)
+        return flat[:, : self.size], flat[:, self.size : 2 * self.size]
+
+    @functools.cached_property
+    def dependent(self) -> np.ndarray:
+        """Flag coordinates whose prior makes a funnel, or ties a whole plate to one location."""
+        loc, log_scale = self.frames(np.sin(np.arange(2.0 * self.size)).reshape(2, -1))
+        dependent = log_scale[0] != log_scale[1]
+        for part in self.slices.values():
+            if part.stop - part.start > 1:
+                dependent[part] |= loc[0, part] != loc[1, part]
+        return dependent
+
+    def undefined_sites(self, point: np.ndarray) -> list[str]:
+        """Name the sites whose log probability at `point` is not finite."""
+
+        def finite(call: Call, z: Array) -> dict[str, Array]:
+            trace = self.evaluate(call, z, None)[1]
+            samples = (site for site in trace.values() if site["type"] == "sample")
+            return {s["name"]: jnp.isfinite(s["fn"].log_prob(s["value"])).all() for s in samples}
+
+        found = self.program.compiled("finite", finite, point)(point)
+        return [name for name, ok in found.items() if not ok]
+
+    @functools.cached_property
+    def _gradient_kernel(self) -> Any:
+        return self._looped("gradient", jax.grad, (self.size,))
+
+    def _sites_kernel(self) -> Any:
+        def sites(call: Call, points: Array, centring: Centring | None) -> Any:
+            def one(z: Array) -> Any:
+                _, trace, frames = self.evaluate(call, z, centring)
+                found = [
+                    frames.get(n, np.zeros((2, s.stop - s.start))) for n, s in self.slices.items()
+                ]
+                parts = [frame[i] for i in (0, 1) for frame in found]
+                parts += [trace[name]["value"] for name in self.kept]
+                return jnp.hstack(
+                    [np.zeros(0), *map(jnp.ravel, parts)]
+                )  # one array compiles faster
+
+            return lax.map(one, points)
+
+        return self.program.compiled("sites", sites, self._padded(), self.centring)
+
+    def _sites(self, points: np.ndarray) -> np.ndarray:
+        kernel = self._sites_kernel()
+        batches = (
+            self._padded(points[i : i + self._batch]) for i in range(0, len(points), self._batch)
+        )
+        return np.concatenate([kernel(batch, self.centring) for batch in batches])[: len(points)]
+
+    def _looped(self, name: str, derive: Any, shape: tuple[int, ...]) -> Any:
+        # A loop with a run-time length serves every batch size from one compilation. Unlike
+        # vmap, it also keeps memory at that of one evaluation.
+        def loop(call: Call, points: Array, count: Array) -> Array:
+            function = derive(lambda z: self.evaluate(call, z, None)[0])
+
+            def step(i: Array, out: Array) -> Array:
+                value = function(lax.dynamic_index_in_dim(points, i, keepdims=False))
+                return lax.dynamic_update_index_in_dim(out, value, i, 0)
+
+            return lax.fori_loop(0, count, step, jnp.zeros((len(points), *shape)))
+
+        return self.program.compiled(name, loop, self._padded(), 0)
+
+    def _over(self, kernel: Any, points: np.ndarray) -> np.ndarray:
+        first = max(1, THREADED_WORK * 4 // max(self.program.data_size, 1000))
+
+        def share(rows: np.ndarray) -> np.ndarray:
+            out = []
+            for piece in self.monitor.pieces(len(rows), self._batch, first):
+                count = piece.stop - piece.start
+                out.append(np.asarray(kernel(self._padded(rows[piece]), count))[:count])
+            return np.concatenate(out)
+
+        if len(points) * self.program.data_size < THREADED_WORK:
+            return share(points)
+        shares = np.array_split(points, min(CORES, len(points)))
+        return np.concatenate(self.monitor.map(share, shares))
+
+    def _padded(self, points: np.ndarray | None = None) -> np.ndarray:
+        batch = np.zeros((self._batch, self.size))
+        if points is not None:
+            batch[: len(points)] = points
+        return batch

@@ -1,0 +1,5 @@
+"""Distributions of true values."""
+
+from .relation import Line, Outliers, Relation
+
+__all__ = ["Line", "Outliers", "Relation"]

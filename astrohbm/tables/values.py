@@ -1,0 +1,127 @@
+"""One column, in whatever container it came, as float64 with NaN for what is missing."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+BLANK = ("", "na", "n/a", "nan", "none", "null", "<na>", "-", "--", "...")
+WORDS = {"true": 1, "t": 1, "yes": 1, "y": 1, "false": 0, "f": 0, "no": 0, "n": 0}
+MAX_ROWS = 50_000_000
+
+
+def list_rows(rows: Iterable[Any], most: int = 8) -> str:
+    """Return text such as 'rows 4 and 17', cut short after `most`."""
+    rows = np.asarray(rows)
+    words = [str(row) for row in rows[:most]]
+    if len(rows) > most:
+        words.append(f"{len(rows) - most:,} more")
+    return f"row {words[0]}" if len(words) == 1 else f"rows {', '.join(words[:-1])} and {words[-1]}"
+
+
+def unknown(kind: str, name: Any, valid: Iterable[Any]) -> str:
+    """Say that `name` is no valid `kind`, with the nearest and all the valid names."""
+    names = [str(option) for option in valid]
+    folded = {option.lower(): option for option in names}
+    close = difflib.get_close_matches(str(name).lower(), folded, 1)
+    hint = f" Did you mean {folded[close[0]]!r}?" if close else ""
+    more = f" and {len(names) - 100} more" if len(names) > 100 else ""
+    return f"There is no {kind} {name!r}.{hint} Valid names: {', '.join(names[:100])}{more}."
+
+
+def look_up(data: Any, name: str) -> Any:
+    """Return column `name` of a Table, DataFrame, record array or mapping, in any letter case."""
+    if data is None:
+        raise ValueError(f"{name!r} looks like a column name, but no table was given as data=.")
+    if hasattr(data, "keys"):
+        names = list(data.keys())
+    elif getattr(getattr(data, "dtype", None), "names", None):
+        names = list(data.dtype.names)
+    else:
+        raise TypeError(
+            f"data= must be a table with named columns, not {type(data).__name__}. "
+            "Open files with astrohbm.read_table."
+        )
+    matches = [name] if name in names else [n for n in names if str(n).lower() == name.lower()]
+    if len(matches) != 1:
+        raise ValueError(unknown("column", name, names))
+    return data[matches[0]]
+
+
+def unmask(value: Any, label: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return a plain array and its mask."""
+    if hasattr(value, "isna"):  # pandas
+        array, mask = np.asarray(value), np.asarray(value.isna())
+    else:
+        try:
+            array = np.asarray(getattr(value, "unmasked", value))
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{label!r} is not a column of numbers: {error}") from None
+        mask = np.broadcast_to(np.asarray(getattr(value, "mask", False), bool), array.shape)
+    if array.ndim and len(array) > MAX_ROWS:
+        raise ValueError(f"Column {label!r} has {len(array):,} rows; the limit is {MAX_ROWS:,}.")
+    return array, mask
+
+
+def plain(value: Any, label: str) -> Any:
+    """Copy a numeric column to an array that JAX accepts. Anything else passes unchanged."""
+    if isinstance(value, list) and value and all(isinstance(entry, float) for entry in value):
+        value = np.array(value)
+    if not (hasattr(value, "dtype") and getattr(value, "ndim", 0)):
+        return value
+    array, mask = unmask(value, label)
+    if array.dtype.kind not in "biuf":
+        return value
+    if mask.any() and not hasattr(value, "isna"):  # pandas marks with NaN, which stays visible
+        rows = list_rows(np.unique(np.nonzero(mask)[0]))
+        raise ValueError(f"{label} is masked in {rows}. Leave those rows out, or fill them.")
+    return array.astype(float if array.dtype.kind == "f" else array.dtype.newbyteorder("="))
+
+
+def as_text(value: Any, label: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return stripped text, and which entries are missing."""
+    array, mask = unmask(value, label)
+    text = np.char.strip(np.char.decode(array) if array.dtype.kind == "S" else array.astype(str))
+    return text, mask | np.isin(np.char.lower(text), BLANK)
+
+
+def as_float(value: Any, label: str, flag: bool = False) -> np.ndarray:
+    """Return a float64 copy. A `flag` may also be spelled true/false or yes/no."""
+    array, mask = unmask(value, label)
+    if array.dtype.kind in "biuf":
+        return np.where(mask, np.nan, array.astype(np.float64, copy=False))
+    if array.dtype.kind not in "OSUT":
+        raise ValueError(f"Column {label!r} must hold real numbers, not {array.dtype}.")
+    text, blank = as_text(value, label)
+    out, wrong = np.full(text.shape, np.nan), []
+    for i in np.flatnonzero(~blank):
+        word = str(text.flat[i])
+        try:
+            out.flat[i] = WORDS.get(word.lower(), word) if flag else word
+        except ValueError:
+            wrong.append(i)
+    if wrong:
+        rows = np.unique(np.array(wrong) // max(1, text[:1].size if text.ndim else 1))
+        raise ValueError(
+            f"Column {label!r} holds text such as {str(text.flat[wrong[0]])!r} in "
+            f"{list_rows(rows)}. Give plain numbers, and flag limits in a column of their own."
+        )
+    return out
+
+
+def conversion(unit: Any, to: Any, label: str) -> float:
+    """Return the factor that takes differences in `unit` to `to`. None means 'the same'."""
+    if unit is None or unit == to:
+        return 1.0
+    if to is None:
+        if str(unit) == "%":
+            raise ValueError(f"Column {label!r} is in percent; give it in its value's units.")
+        return 1.0
+    try:
+        # A difference of logarithms, such as mag(AB) or dex(solMass), is in plain mag or dex.
+        return float(getattr(unit, "function_unit", unit).to(getattr(to, "function_unit", to)))
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"Column {label!r} is in {str(unit)!r}, which cannot be converted to {str(to)!r}."
+        ) from None

@@ -1,0 +1,124 @@
+"""A fit on one screen, as text or as HTML for notebooks."""
+
+import textwrap
+from html import escape
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from .result import Fit
+
+MAX_ROWS = 30
+
+
+def rounded(values: list[float], error: float) -> list[str]:
+    """Format `values` to the second significant digit of `error`."""
+    largest = max(map(abs, values))
+    if not (0 < error < np.inf and np.isfinite(largest)):
+        return [f"{value:.6g}" for value in values]
+    last = int(np.floor(np.log10(error))) - 1
+    if -7 < last < 4:
+        return [f"{round(value, -last):z.{max(0, -last)}f}" for value in values]
+    powers = [int(np.floor(np.log10(abs(value)))) if value else last for value in values]
+    return [
+        f"{v:.{np.clip(power - last, 1, 15)}e}" for v, power in zip(values, powers, strict=True)
+    ]
+
+
+def named_labels(fit: "Fit") -> list[str]:
+    """Return the scalar parameters' labels, with names in place of indices where there are any."""
+    names = {
+        f"{name}[{i}]": f"{name}[{entry}]"
+        for name, entries in fit.account.index_names.items()
+        for i, entry in enumerate(entries)
+    }
+    return [names.get(label, label) for label in fit.run.diagnostics.labels]
+
+
+def text(fit: "Fit", prob: float) -> str:
+    lines = [f"{fit.account.title}: {_verdict(fit)}", _method(fit), ""]
+    rows = _table(fit, prob)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for name, *cells in rows:
+        padded = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))
+        lines.append("  ".join([name.ljust(widths[0]), *padded]).rstrip())
+    for heading, items in _sections(fit):
+        lines += ["", heading]
+        lines += [
+            textwrap.fill(i, 100, initial_indent="  ", subsequent_indent="    ") for i in items
+        ]
+    return "\n".join(lines)
+
+
+def html(fit: "Fit", prob: float) -> str:
+    colour = "#c62828" if not fit.converged else "#b26a00" if fit.warnings else "#2e7d32"
+    header, *rows = _table(fit, prob)
+
+    def row(cells: list[str], tag: str) -> str:
+        aligns = ["left"] + ["right"] * (len(cells) - 1)
+        styled = (
+            f'<{tag} style="text-align:{align};padding:2px 8px">{_literal(cell)}</{tag}>'
+            for cell, align in zip(cells, aligns, strict=True)
+        )
+        return f"<tr>{''.join(styled)}</tr>"
+
+    sections = (
+        f"<details{' open' * (heading != 'Priors')}><summary><b>{heading}</b></summary><ul>"
+        f"{''.join(f'<li>{_literal(item)}</li>' for item in items)}</ul></details>"
+        for heading, items in _sections(fit)
+    )
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore" style="border-left:4px solid {colour};'
+        f'padding-left:12px"><b>{_literal(fit.account.title)}</b> <span style="background:{colour};'
+        f'color:white;padding:1px 8px;border-radius:4px">{_verdict(fit)}</span>'
+        f'<div style="opacity:0.75;margin:4px 0">{_literal(_method(fit))}</div>'
+        f"<table><thead>{row(header, 'th')}</thead>"
+        f"<tbody>{''.join(row(cells, 'td') for cells in rows)}</tbody></table>"
+        f"{''.join(sections)}</div>"
+    )
+
+
+def _literal(words: str) -> str:
+    """Escape HTML, and isolate dollar signs so that MathJax pairs none of them."""
+    return escape(words).replace("$", "<span>$</span>")
+
+
+def _verdict(fit: "Fit") -> str:
+    if not fit.converged:
+        return "NOT CONVERGED"
+    count = len(fit.warnings)
+    return f"converged, with {count} warning{'s' * (count > 1)}" if count else "converged"
+
+
+def _method(fit: "Fit") -> str:
+    if fit.run.count == 1:
+        return "Every parameter is fixed."
+    return f"{fit.run.count:,} draws by {fit.run.method} in {fit.seconds:.2f} s, seed {fit.seed}"
+
+
+def _table(fit: "Fit", prob: float) -> list[list[str]]:
+    labels, stats = fit.statistics(prob)
+    units = fit.account.units
+    rows = [["", "median", f"{prob:.1%} interval", "ESS", "R-hat", "unit" * bool(units)]]
+    for i, label in enumerate(named_labels(fit)[:MAX_ROWS]):
+        low, high = stats["lo"][i], stats["hi"][i]
+        varies = np.isfinite(stats["ess_bulk"][i])
+        median, *ends = rounded([stats["median"][i], low, high], (high - low) / 2 * varies)
+        cells = [" to ".join(ends), f"{stats['ess_bulk'][i]:.0f}", f"{stats['r_hat'][i]:.3f}"]
+        unit = units.get(labels[i].partition("[")[0], "")
+        rows.append([label, median, *(cells if varies else ["fixed", "", ""]), unit])
+    if len(labels) > MAX_ROWS:
+        rows.append([f"{len(labels) - MAX_ROWS:,} more in summary()", *[""] * 5])
+    return rows
+
+
+def _sections(fit: "Fit") -> list[tuple[str, list[str]]]:
+    account = fit.account
+    sections = {
+        "Why it has not converged": fit.problems,
+        "Warnings": account.warnings,
+        "Notes": account.notes,
+        "Priors": [f"{name}: {prior}" for name, prior in account.priors.items()][:MAX_ROWS],
+    }
+    return [(heading, items) for heading, items in sections.items() if items]

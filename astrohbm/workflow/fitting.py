@@ -1,0 +1,111 @@
+"""`fit`: sample a program, refining its integrals until they can be trusted."""
+
+import numbers
+import secrets
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..inference import Monitor, Program, Run, sample
+from ..tables import unknown
+from . import integration
+from .model import Model
+from .result import Fit
+
+
+class ConvergenceWarning(UserWarning):
+    """A fit ended without meeting its convergence targets."""
+
+
+class _TooCoarseError(Exception):
+    """The quadrature is already seen to be too coarse, before any sampling."""
+
+
+def fit(
+    model: Callable[..., Any],
+    *args: Any,
+    seed: int | None = None,
+    ess: float = 1000,
+    progress: bool | None = None,
+    max_seconds: float = 900,
+    **kwargs: Any,
+) -> Fit:
+    """Sample the posterior of a zoo model or any NumPyro program, with no tuning.
+
+    Parameters
+    ----------
+    model : zoo model or callable
+    *args, **kwargs
+        Passed to a NumPyro program.
+    seed : int, optional
+        The same seed gives the same draws. By default one is drawn, and kept as `Fit.seed`.
+    ess : float
+        The bulk effective sample size that every parameter must reach.
+    progress : bool, optional
+        Show a progress bar. By default one appears after 2 s, in a terminal or notebook.
+    max_seconds : float
+        Stop sampling after this long, converged or not.
+
+    Returns
+    -------
+    Fit
+        With a `ConvergenceWarning` if `Fit.converged` is false.
+    """
+    if not callable(model) or isinstance(model, type):
+        raise TypeError(f"model must be a zoo model or a NumPyro program; got {model!r}.")
+    if isinstance(model, Model):
+        for name in kwargs:
+            raise TypeError(unknown("option", name, ["seed", "ess", "progress", "max_seconds"]))
+        if args:
+            raise TypeError("A zoo model holds its own data; give fit's options by keyword.")
+    if seed is None:
+        seed = secrets.randbits(32)
+    if not isinstance(seed, numbers.Integral) or not 0 <= int(seed) < 2**63:
+        raise ValueError(f"seed must be a non-negative integer; got {seed!r}.")
+    for name, value in ("ess", ess), ("max_seconds", max_seconds):
+        if not (isinstance(value, numbers.Real) and float(value) > 0):
+            raise ValueError(f"{name} must be a positive number; got {value!r}.")
+
+    with Monitor(max_seconds, progress) as monitor:
+        program = Program(model, args, kwargs, integration.Refined(0))
+        program, run, level = _refine_and_sample(program, int(seed), ess, monitor)
+    result = Fit(run, program, seed=int(seed), ess=ess, seconds=monitor.seconds, level=level)
+    if not result.converged:
+        message = " ".join(["The fit did not converge.", *result.problems])
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    return result
+
+
+def _refine_and_sample(
+    program: Program, seed: int, ess: float, monitor: Monitor
+) -> tuple[Program, Run, int]:
+    if not integration.approximate_sites(program):
+        return program, sample(program, seed=seed, ess=ess, monitor=monitor), 0
+
+    def preview(draws: dict[str, np.ndarray]) -> None:
+        # The real posterior reaches further than these draws, so leave a margin.
+        if integration.integration_error(program, draws) > integration.TOLERANCE / 3:
+            raise _TooCoarseError
+
+    for level in range(integration.MAX_LEVEL + 1):
+        program = integration.refined(program, level) if level else program
+        last = level == integration.MAX_LEVEL or monitor.out_of_time
+        try:
+            run = sample(
+                program, seed=seed, ess=ess, monitor=monitor, preview=None if last else preview
+            )
+        except _TooCoarseError:
+            continue
+        error = integration.integration_error(program, integration.testing_draws(program, run))
+        if error <= integration.TOLERANCE:
+            break
+        if last or monitor.out_of_time:
+            run.problems.append(
+                f"The integrals over true values are too rough: their error in ln L varies by "
+                f"{error:.2g}, over {integration.TOLERANCE}. Look for errors far smaller than the "
+                "others, a scatter fixed at zero, or a curve with a jump."
+            )
+            break
+    return program, run, level

@@ -1,0 +1,73 @@
+"""Measure the quadrature error of a program's blocks, and refine them."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpyro.primitives import Messenger
+
+from ..catalogs import Marginal
+from ..inference import Call, Program, Run, innermost
+
+TOLERANCE = 0.1  # how far the error in ln L may vary across the posterior; a constant is harmless
+MAX_LEVEL = 5
+CHECKED_DRAWS = 16
+
+
+class _SetLevel(Messenger):
+    def __init__(self, fn: Call, level: int) -> None:
+        super().__init__(fn)
+        self.level = level
+
+    def process_message(self, msg: dict[str, Any]) -> None:
+        if msg["type"] == "sample" and isinstance(block := innermost(msg["fn"]), Marginal):
+            block.level = self.level
+
+
+@dataclass(frozen=True)
+class Refined:
+    """A `Program` handler that runs every block with 2**level times its usual nodes."""
+
+    level: int
+
+    def __call__(self, call: Call) -> Call:
+        return _SetLevel(call, self.level)
+
+
+def refined(program: Program, level: int) -> Program:
+    return Program(program.function, program.args, program.kwargs, Refined(level))
+
+
+def approximate_sites(program: Program) -> list[str]:
+    return [name for name, site in program.sites.items() if not site.exact]
+
+
+def finer_by(program: Program, draws: dict[str, np.ndarray]) -> np.ndarray:
+    """Return how twice the nodes change ln L at each draw: in total, and for the worst object."""
+    names = approximate_sites(program)
+
+    def change(trace: dict[str, Any]) -> Any:
+        changes = []
+        for name in names:
+            block, value = innermost(trace[name]["fn"]), trace[name]["value"]
+            finer = copy.copy(block)
+            finer.level += 1
+            changes.append(finer.log_prob(value) - block.log_prob(value))
+        return sum(c.sum() for c in changes), sum(abs(c).max() for c in changes)
+
+    return np.nan_to_num(program.replay("finer", change, draws, 4), nan=1e30)
+
+
+def integration_error(program: Program, draws: dict[str, np.ndarray]) -> float:
+    """Return the range over `draws` of the error in ln L."""
+    return float(np.ptp(finer_by(program, draws)[0]))
+
+
+def testing_draws(program: Program, run: Run) -> dict[str, np.ndarray]:
+    """Return typical draws, and those in the tails of the first few parameters."""
+    index = list(run.spaced(CHECKED_DRAWS))
+    for name in program.names("latent")[:CHECKED_DRAWS]:
+        order = np.argsort(run.pooled(name).reshape(run.count, -1)[:, 0])
+        index += [order[run.count // 200], order[-1 - run.count // 200]]
+    return run.subset(np.array(index))

@@ -1,0 +1,99 @@
+"""Figures of a fit. Matplotlib and ArviZ are imported only when one is drawn."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..inference import scalars
+from ..tables import unknown
+from . import card
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from .result import Fit
+
+MAX_PANELS = 8  # parameters drawn when none are named
+MAX_ERROR_BARS = 1000
+MAX_POINTS = 20_000
+
+
+def literal(label: str, unit: Any = None) -> str:
+    """Return an axis label that Matplotlib shows as typed, not as mathematics."""
+    return (f"{label} [{unit}]" if unit else label).replace("$", r"\$")
+
+
+def plot_model(fit: "Fit", ax: "Axes | None", prob: float) -> "Figure":
+    import matplotlib.pyplot as plt
+
+    if ax is None:
+        ax = plt.subplots(figsize=(6, 4.5), layout="constrained")[1]
+    fit.model.plot(fit, ax, prob)
+    if not fit.converged:
+        ax.set_title("not converged", color="tab:red")
+    return _once(ax.get_figure(root=True))
+
+
+def plot_corner(fit: "Fit", names: Sequence[str] | None) -> "Figure":
+    import arviz_plots
+
+    tree = _scalar_tree(fit, names)
+    count = len(tree["posterior"].data_vars)
+    if count == 1:
+        return _finished(arviz_plots.plot_dist(tree, backend="matplotlib", ci_prob=0.683))
+    side = max(5.0, 1.7 * count)
+    grid = arviz_plots.plot_pair(
+        tree,
+        marginal=True,
+        triangle="lower",
+        backend="matplotlib",
+        visuals={"scatter": {"size": 4, "alpha": 0.25, "width": 0, "rasterized": True}},
+        figure_kwargs={"figsize": (side, side), "layout": "constrained"},
+    )
+    return _finished(grid)
+
+
+def plot_trace(fit: "Fit", names: Sequence[str] | None) -> "Figure":
+    import arviz_plots
+
+    tree = _scalar_tree(fit, names)
+    size = {"figsize": (10, 0.5 + 1.6 * len(tree["posterior"].data_vars)), "layout": "constrained"}
+    return _finished(arviz_plots.plot_trace_dist(tree, backend="matplotlib", figure_kwargs=size))
+
+
+def _scalar_tree(fit: "Fit", names: Sequence[str] | None) -> Any:
+    """Return a DataTree of the chosen scalar parameters that vary, under their plot labels."""
+    from arviz_base import from_dict
+
+    names = [names] if isinstance(names, str) else names
+    labels, arrays = scalars(fit.run.values)
+    sites = [label.partition("[")[0] for label in labels]
+    for name in set(names or ()) - {*sites, *labels}:
+        raise ValueError(unknown("parameter", name, fit.keys()))
+    chosen = {
+        literal(shown, fit.units.get(site)).replace("/", "∕"): draws
+        for shown, label, site, draws, ess in zip(
+            card.named_labels(fit), labels, sites, arrays, fit.run.diagnostics.ess_bulk, strict=True
+        )
+        if np.isfinite(ess) and (names is None or site in names or label in names)
+    }
+    if not chosen:
+        raise ValueError("There is nothing to plot: these parameters are fixed.")
+    if names is not None and len(chosen) > 3 * MAX_PANELS:
+        raise ValueError(f"{len(chosen)} parameters are too many to plot; name some, as 'b[0]'.")
+    posterior = dict(list(chosen.items())[: MAX_PANELS if names is None else None])
+    return from_dict(
+        {"posterior": posterior, "sample_stats": {"diverging": fit.run.stats["diverging"]}}
+    )
+
+
+def _finished(collection: Any) -> "Figure":
+    return _once(collection.viz["figure"].item())
+
+
+def _once(figure: Any) -> "Figure":
+    """Keep a notebook from showing the figure twice: when the cell ends, and as its result."""
+    figure._ipython_display_ = lambda: None
+    return figure

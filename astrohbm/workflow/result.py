@@ -1,0 +1,249 @@
+"""The result of a fit."""
+
+import functools
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ..inference import Program, Run, scalars
+from ..tables import unknown
+from . import card, export, members, plots, priors, storage
+from .model import Model
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+    from astropy.table import Table
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+ONE_SIGMA = 0.683
+
+
+class Account(NamedTuple):
+    """What a fit says in words. It is saved, so that a file shows it without the model."""
+
+    title: str
+    priors: dict[str, str]
+    warnings: list[str]
+    notes: list[str]
+    units: dict[str, str]
+    index_names: dict[str, list[str]]
+    dropped_rows: list[int]
+
+
+class Fit:
+    """Posterior draws with their verdict. `astrohbm.fit` and `astrohbm.load` make these.
+
+    `fit[name]` gives one parameter's draws with the chains pooled, in the user's units.
+
+    Attributes
+    ----------
+    seed : int
+        Repeats the fit.
+    seconds : float
+        How long it took, compilation included.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        program: Program | None,
+        *,
+        seed: int,
+        ess: float,
+        seconds: float,
+        level: int,
+    ) -> None:
+        self.run, self._program = run, program
+        self.seed, self.ess, self.seconds, self.level = seed, ess, seconds, level
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self.run.values:
+            raise KeyError(unknown("parameter", name, self.keys()))
+        return self.run.pooled(name).copy()
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.run.values
+
+    def __iter__(self) -> Any:
+        return iter(self.keys())
+
+    def keys(self) -> list[str]:
+        """Return the names of the reported parameters."""
+        return [name for name in self.run.values if not name.startswith("_")]
+
+    @property
+    def converged(self) -> bool:
+        """Whether every target was met: R-hat, ESS, no divergences, and accurate integrals."""
+        return not self.run.problems
+
+    @property
+    def problems(self) -> list[str]:
+        """Why the fit has not converged, and what to try."""
+        return list(self.run.problems)
+
+    @property
+    def warnings(self) -> list[str]:
+        """Doubts about the model or its priors, after any `problems`."""
+        return self.problems + self.account.warnings
+
+    @property
+    def priors(self) -> dict[str, str]:
+        """The prior on each parameter, in words."""
+        return dict(self.account.priors)
+
+    @property
+    def units(self) -> dict[str, str]:
+        """The unit of each parameter that has one."""
+        return dict(self.account.units)
+
+    @property
+    def dropped_rows(self) -> list[int]:
+        """Positions in the input of the rows that `missing="drop"` left out."""
+        return list(self.account.dropped_rows)
+
+    @property
+    def program(self) -> Program:
+        if self._program is None:
+            raise ValueError(
+                "This needs the model, whose code is not in the file. "
+                "Open it with astrohbm.load(path, model=...)."
+            )
+        return self._program
+
+    @property
+    def model(self) -> Any:
+        """The zoo model or NumPyro program that was fitted."""
+        return self.program.function
+
+    @functools.cached_property
+    def idata(self) -> "xr.DataTree":
+        """An ArviZ DataTree with `posterior`, `sample_stats` and `observed_data`."""
+        return export.to_datatree(self.run, self.program, self.account.index_names)
+
+    def summary(self, prob: float = ONE_SIGMA) -> "pd.DataFrame":
+        """Return a row per scalar parameter: moments, equal-tailed interval and diagnostics."""
+        import pandas as pd
+
+        labels, columns = self.statistics(prob)
+        return pd.DataFrame(columns, index=labels)
+
+    def members(
+        self,
+        *args: Any,
+        prob: float = ONE_SIGMA,
+        quantiles: Sequence[float] = (),
+        site: str | None = None,
+        **kwargs: Any,
+    ) -> "Table":
+        """Return each object's posterior, with the population's uncertainty included.
+
+        Parameters
+        ----------
+        *args, **kwargs
+            For a NumPyro program, other arguments to run it on, such as a catalog of new objects.
+        prob : float
+            The probability between `<name>_lo` and `<name>_hi`.
+        quantiles : sequence of float
+            Adds columns such as `<name>_q0.5`.
+        site : str, optional
+            Which observed site, if the program has several catalogs.
+
+        Returns
+        -------
+        astropy.table.Table
+            `row`, the position in the input; then `<name>_mean`, `_sd`, `_lo` and `_hi`.
+        """
+        if (args or kwargs) and isinstance(self.model, Model):
+            raise TypeError("members() takes prob= and quantiles=; for new objects use predict().")
+        program = self.program.on(*args, **kwargs) if args or kwargs else self.program
+        table = members.members(program, self.run, self.level, prob, quantiles, site)
+        if (catalog := members.catalog_of(program)) is not None:
+            catalog.add_members(table)
+        return table
+
+    def predict(self, *args: Any, **kwargs: Any) -> Any:
+        """Predict for new objects.
+
+        A zoo model returns a table like that of `members`; see its `predict` method. A NumPyro
+        program is run on the given arguments, and returns draws of every site that is not
+        observed or a parameter.
+        """
+        if isinstance(self.model, Model):
+            return self.model.predict(self, *args, **kwargs)
+        return export.predictive(self.program.on(*args, **kwargs), self.run, self.seed)
+
+    def plot(self, ax: "Axes | None" = None, *, prob: float = ONE_SIGMA) -> "Figure":
+        """Draw the model over the data, or a corner plot for a plain NumPyro program."""
+        if not isinstance(self.model, Model):
+            return self.plot_corner()
+        return plots.plot_model(self, ax, prob)
+
+    def plot_corner(self, names: Sequence[str] | None = None) -> "Figure":
+        """Draw the joint posterior of each pair of parameters, with ArviZ."""
+        return plots.plot_corner(self, names)
+
+    def plot_trace(self, names: Sequence[str] | None = None) -> "Figure":
+        """Draw each chain's path and distribution, with ArviZ."""
+        return plots.plot_trace(self, names)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one netCDF file. An older file at `path` is replaced only by a complete one."""
+        storage.save(self, path)
+
+    def statistics(self, prob: float) -> tuple[list[str], dict[str, Any]]:
+        """Return the labels and columns of `summary` without importing pandas."""
+        _, arrays = scalars(self.run.values)
+        levels = np.insert(members.interval(prob), 0, 0.5)
+        rows = [
+            [a.mean(), a.std(ddof=a.size > 1), *np.quantile(a, levels)]
+            for a in map(np.float64, arrays)
+        ]
+        columns = dict(
+            zip(["mean", "sd", "median", "lo", "hi"], np.reshape(rows, (-1, 5)).T, strict=True)
+        )
+        diagnostics = self.run.diagnostics
+        columns |= {name: getattr(diagnostics, name) for name in ("ess_bulk", "ess_tail", "r_hat")}
+        return diagnostics.labels, columns
+
+    @functools.cached_property
+    def account(self) -> Account:
+        model, catalog = self.model, members.catalog_of(self.program)
+        notes = [] if catalog is None else list(catalog.columns.notes)
+        dropped = [] if catalog is None else catalog.columns.dropped.tolist()
+        if isinstance(model, Model):
+            draws = {name: self.run.pooled(name) for name in self.run.values}
+            reviews = {name: priors.review(name, p, draws) for name, p in model.priors.items()}
+            title, doubts, notes = repr(model), model.doubts(self), [*notes, *model.notes]
+            units = {
+                name: str(unit) for name, unit in model.units().items() if unit and name in self
+            }
+            index_names = {k: v for k, v in model.index_names().items() if k in self}
+        else:
+            reviews = priors.review_program(self.program, self.run)
+            title, doubts, units, index_names = (
+                getattr(model, "__name__", "NumPyro program"),
+                [],
+                {},
+                {},
+            )
+            for name in self.program.names("deterministic"):
+                if name not in self:
+                    notes.append(f"{name} is too large to keep for every draw; use predict().")
+        doubts += [doubt for _, doubt in reviews.values() if doubt]
+        texts = {name: text for name, (text, _) in reviews.items() if not name.startswith("_")}
+        return Account(title, texts, doubts, notes, units, index_names, dropped)
+
+    @functools.cached_property
+    def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """The model as `save` writes it. A loaded fit keeps its file's, so resaving loses nothing."""
+        return storage.describe(self.program, self.run)
+
+    def __repr__(self) -> str:
+        return card.text(self, ONE_SIGMA)
+
+    def _repr_html_(self) -> str:
+        return card.html(self, ONE_SIGMA)

@@ -1,0 +1,142 @@
+"""One netCDF file per fit: an ArviZ DataTree, with a JSON record of the rest."""
+
+import json
+import os
+import secrets
+import shutil
+from importlib import metadata
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._version import __version__
+from ..catalogs import Asymmetric, CorrelatedPairs, Pairs, Poisson, PoissonErrors
+from ..inference import Program, Run, diagnose
+from ..selection import Threshold
+from . import integration
+from .codec import Codec, NotPlainError
+from .export import stored_name
+from .priors import Prior
+
+if TYPE_CHECKING:
+    from .result import Fit
+
+FORMAT_VERSION = 1
+LIBRARIES = ("jax", "numpyro", "numpy", "scipy", "arviz-base")
+CHECKED_DRAWS = 8
+# Everything that a file may rebuild. The zoo adds its own classes when it is imported.
+CLASSES: dict[str, type] = {
+    kind.__name__: kind
+    for kind in (Prior, Poisson, Pairs, CorrelatedPairs, Asymmetric, PoissonErrors, Threshold)
+}
+
+
+def save(fit: "Fit", path: str | os.PathLike[str]) -> None:
+    import xarray as xr
+
+    path = Path(path).expanduser().resolve()
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"Cannot save {path.name}: there is no folder {path.parent}.")
+    record, arrays = fit.stored
+    record = record | {
+        "seed": fit.seed,
+        "ess": float(fit.ess),
+        "seconds": fit.seconds,
+        "level": fit.level,
+        "method": fit.run.method,
+        "problems": fit.run.problems,
+        "sites": list(fit.run.values),
+        "account": fit.account._asdict(),
+    }
+    tree = fit.idata.copy()
+    tree.attrs = {**tree.attrs, "astrohbm_format": FORMAT_VERSION, "astrohbm": json.dumps(record)}
+    if arrays:
+        named = {key: ([f"{key}_{i}" for i in range(a.ndim)], a) for key, a in arrays.items()}
+        tree["astrohbm_arrays"] = xr.Dataset(named)
+    partial = path.with_name(f".{secrets.token_hex(8)}.astrohbm-partial")
+    try:
+        partial.touch(exist_ok=False)
+        if path.exists():
+            shutil.copymode(path, partial)
+        tree.to_netcdf(partial, engine="h5netcdf")
+        with partial.open("r+b") as written:
+            os.fsync(written.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def describe(program: Program, run: Run) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Return the record of what was fitted, as far as it is plain data, and its large arrays."""
+    codec = Codec(CLASSES)
+    record = {
+        "versions": {"astrohbm": __version__}
+        | {name: metadata.version(name) for name in LIBRARIES},
+        "log_densities": _log_densities(program, run).tolist(),
+    }
+    for key, value in ("model", program.function), ("arguments", (program.args, program.kwargs)):
+        before = dict(codec.arrays)
+        try:
+            record[key] = codec.encode(value)
+        except NotPlainError:
+            record[key], codec.arrays = None, before
+    return record, codec.arrays
+
+
+def read(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Any], dict[str, np.ndarray], Run]:
+    """Return a file's DataTree, record, large arrays and draws."""
+    import xarray as xr
+
+    with Path(path).expanduser().open("rb") as stream:
+        try:
+            with xr.open_datatree(stream, engine="h5netcdf") as opened:
+                tree = opened.load()
+        except (OSError, ValueError) as error:
+            raise ValueError(f"{path} is damaged, or is not a netCDF file: {error}") from None
+    if "astrohbm_format" not in tree.attrs:
+        raise ValueError(f"{path} was not saved by astrohbm; try arviz.from_netcdf.")
+    if tree.attrs["astrohbm_format"] > FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format {tree.attrs['astrohbm_format']}, and this astrohbm reads up to "
+            f"{FORMAT_VERSION}. Upgrade astrohbm."
+        )
+    record = json.loads(tree.attrs.pop("astrohbm"))
+    arrays = {}
+    if "astrohbm_arrays" in tree.children:
+        arrays = {key: array.values for key, array in tree["astrohbm_arrays"].data_vars.items()}
+        del tree["astrohbm_arrays"]
+    values = {name: tree["posterior"][stored_name(name)].values for name in record["sites"]}
+    stats = {name: array.values for name, array in tree["sample_stats"].data_vars.items()}
+    run = Run(values, stats, diagnose(values), record["method"], record["problems"])
+    return tree, record, arrays, run
+
+
+def verify(program: Program, run: Run, stored: list[float]) -> None:
+    """Raise unless `program` gives the log densities that were stored with the draws."""
+    for name in program.names("latent"):
+        if name not in run.values or run.values[name].shape[2:] != program.sites[name].shape:
+            raise ValueError(
+                f"This is not the model that was fitted: the file has no such {name!r}."
+            )
+    gap = np.abs(_log_densities(program, run) - stored).max()
+    slack = integration.TOLERANCE if integration.approximate_sites(program) else 1e-6
+    if not gap <= slack + 1e-11 * np.abs(stored).max():
+        raise ValueError(
+            f"This is not the model that was fitted: its log density differs by {gap:.3g}. "
+            "Its code, priors or data have changed."
+        )
+
+
+def _log_densities(program: Program, run: Run) -> np.ndarray:
+    """Return the joint density in the user's parameters, which no change of sampler affects."""
+
+    def total(trace: dict[str, Any]) -> Any:
+        sites = (site for site in trace.values() if site["type"] == "sample")
+        return sum(
+            (s["fn"].log_prob(s["value"]) * (1 if s["scale"] is None else s["scale"])).sum()
+            for s in sites
+        )
+
+    index = np.linspace(0, run.count - 1, CHECKED_DRAWS).astype(int)
+    return program.replay("log_density", total, run.subset(index), CHECKED_DRAWS)

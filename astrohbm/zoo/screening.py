@@ -1,0 +1,89 @@
+"""Name the rows that a Gaussian regression cannot explain.
+
+Outliers hide each other in the fit itself, by tilting the line and inflating the scatter. So
+they are found from a separate robust line: least median of squares (Rousseeuw 1984), reweighted.
+"""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy.special import stdtrit
+
+from ..tables import list_rows
+from ..workflow import Fit
+from .scales import rough_values
+
+if TYPE_CHECKING:
+    from .regression import Regression
+
+FALSE_ALARM = 0.005  # the chance of naming any row in a clean catalog
+MAX_SEARCHED_ROWS = 500
+TRIALS = 200
+
+
+def doubts(model: "Regression", fit: Fit) -> list[str]:
+    if {"outlier_fraction", "dof"} & model.priors.keys():
+        return []
+    catalog = model.catalog
+    (x, x_err), (y, y_err) = rough_values(catalog, "x"), rough_values(catalog, "y")
+    usable = (catalog.side("x") == 0) & (catalog.side("y") == 0)
+    for axis, err in ("x", x_err), ("y", y_err):
+        if axis in catalog.log:
+            usable &= err[:, 0] < 0.1  # beyond this, errors are far from Gaussian in the logarithm
+    if usable.sum() < 2 * x.shape[1] + 6:
+        return []
+
+    values = {name: np.asarray(np.median(fit.run.pooled(name), axis=0)) for name in fit.run.values}
+    curve, scatter = map(np.asarray, model.trend(values, x, catalog.group))
+    noise = y_err[:, 0] ** 2
+    for i in range(x.shape[1]):
+        step = x_err * (np.arange(x.shape[1]) == i)
+        up, down = (np.asarray(model.trend(values, x + s, catalog.group)[0]) for s in (step, -step))
+        noise = noise + ((up - down) / 2) ** 2
+        if catalog.coupling is not None:  # the part of the y error that moves along the curve
+            noise = noise - (up - down) * catalog.coupling[i] * x_err[:, i]
+    shape = (scatter / scatter.mean()) ** 2 if scatter.mean() > 0 else np.ones_like(noise)
+    design = np.column_stack([x, curve])[usable]
+    sigmas = _robust_sigmas(design, y[usable, 0], np.maximum(noise, 0)[usable], shape[usable])
+    # A robust scale is worth about 0.4 of the rows, and the t quantile allows for its noise.
+    bar = -stdtrit(0.4 * (len(sigmas) - x.shape[1] - 1), FALSE_ALARM / 2 / len(sigmas))
+    strays = np.abs(sigmas) > bar
+    if not strays.any():
+        return []
+    rows = list_rows(catalog.columns.rows[usable][strays], most=20)
+    return [
+        f"The relation cannot explain {rows} (counting from 0), up to {np.abs(sigmas).max():.0f}σ "
+        "from a robust fit. Check them, or refit with outliers=True."
+    ]
+
+
+def _robust_sigmas(
+    design: np.ndarray, y: np.ndarray, noise: np.ndarray, shape: np.ndarray
+) -> np.ndarray:
+    """Return residuals from a robust linear fit, over their errors and a robust scatter."""
+    design = (design - design.mean(axis=0)) / np.maximum(design.std(axis=0), 1e-300)
+    basis, sizes, _ = np.linalg.svd(design, full_matrices=False)
+    design = np.column_stack([np.ones(len(y)), basis[:, sizes > 1e-6 * sizes[0]] * np.sqrt(len(y))])
+    y = y - np.median(y)
+    floor = (1e-9 * y.std()) ** 2 + 1e-300
+
+    few = np.argsort(y)[np.linspace(0, len(y) - 1, min(len(y), MAX_SEARCHED_ROWS)).astype(int)]
+    picks = few[np.random.default_rng(0).integers(len(few), size=(TRIALS, design.shape[1]))]
+    trials = np.linalg.pinv(design[picks]) @ y[picks][..., None]
+    misses = np.median(np.abs(y[few] - (design[few] @ trials)[..., 0]), axis=1)
+    residual = y - design @ trials[np.argmin(misses), :, 0]
+
+    scatters = np.abs(residual[few]).max() * np.geomspace(1e-5, 1, 120)[:, None]
+    for _ in range(4):
+        # The smallest scatter at which half of the rows lie within 0.6745σ.
+        typical = np.median(
+            residual[few] ** 2 / (noise[few] + scatters**2 * shape[few] + floor), axis=1
+        )
+        variance = noise + scatters[np.argmax(typical <= 0.6745**2), 0] ** 2 * shape + floor
+        weighted = design * ((residual**2 < 9 * variance) / variance)[:, None]
+        inverse = np.linalg.pinv(weighted.T @ design)
+        residual = y - design @ (inverse @ (weighted.T @ y))
+    sigmas = residual / np.sqrt(variance + ((design @ inverse) * design).sum(axis=1))
+    # Limits and selection skew the residuals, so each side keeps a scale of its own.
+    low, middle, high = np.quantile(sigmas[np.abs(sigmas) < 4], [0.16, 0.5, 0.84])
+    return sigmas / np.maximum(np.where(sigmas > middle, high - middle, middle - low), 1)

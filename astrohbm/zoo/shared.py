@@ -1,0 +1,80 @@
+"""Small pieces that several zoo models use."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import numpyro.distributions as dist
+
+from ..catalogs import Pairs
+from ..catalogs.gamma_poisson import MAX_SHAPE, TINY
+from ..tables import Columns
+from ..workflow import Prior
+from ..workflow.model import Parameter
+
+
+def gamma_shape(values: Mapping[str, Any], name: str) -> Any:
+    """Return the shape of the Gamma with `<name>_mean` and `<name>_sd`, finite at zero sd."""
+    return 1 / ((values[f"{name}_sd"] / (values[f"{name}_mean"] + TINY)) ** 2 + 1 / MAX_SHAPE)
+
+
+def gamma(values: Mapping[str, Any], name: str, factor: Any = 1.0) -> dist.Gamma:
+    """Return the Gamma with `<name>_mean` and `<name>_sd`, each multiplied by `factor`."""
+    shape = gamma_shape(values, name)
+    return dist.Gamma(shape, shape / (values[f"{name}_mean"] * factor + TINY), validate_args=False)
+
+
+def background_parameters(columns: Columns) -> dict[str, Parameter]:
+    """Return the population that measured backgrounds share, in counts per source region."""
+    off, ratio = columns.full("off_counts"), columns.full("off_ratio")
+    scale = max(off.mean(), 1) / ratio.mean()
+    spread = Prior("HalfNormal", 2, per="background_mean", nuisance=True)
+    return {
+        "background_mean": Parameter(Prior("HalfCauchy", 3 * scale, nuisance=True), low=0),
+        "background_sd": Parameter(spread, low=0),
+    }
+
+
+def require_spread(x: np.ndarray, labels: list[str]) -> None:
+    """Refuse predictors that cannot determine a slope."""
+    x = x.reshape(len(x), -1)
+    for label, column in zip(labels, x.T, strict=False):
+        if np.ptp(column) <= 1e-14 * np.abs(column).max():
+            raise ValueError(
+                f"Column {label!r} is constant, so the data do not constrain its slope."
+            )
+    if x.shape[1] > 1 and np.linalg.eigvalsh(np.corrcoef(x.T))[0] < 1e-12:
+        raise ValueError(
+            f"Columns {', '.join(map(repr, labels))} are linearly dependent, so the data do not "
+            "constrain their slopes. Leave one out."
+        )
+
+
+def line_units(catalog: Pairs) -> dict[str, Any]:
+    """Return the units of a relation's parameters. A log axis is in dex of its column's unit."""
+    x, (y,) = ([None] if axis in catalog.log else catalog.columns.units[axis] for axis in "xy")
+    x_unit = x[0] if all(unit == x[0] for unit in x) else None
+    like_y = (
+        "intercept",
+        "scatter",
+        "intercept_sd",
+        "group_intercept",
+        "outlier_mean",
+        "outlier_sd",
+    )
+    return (
+        dict.fromkeys(like_y, y)
+        | dict.fromkeys(("slope", "slope_sd", "group_slope"), unit_ratio(y, x))
+        | dict.fromkeys(("x_mean", "x_sd"), x_unit)
+    )
+
+
+def unit_ratio(top: Any, bottoms: list[Any] | None) -> Any:
+    """Return the unit of a slope, if the columns in `bottoms` share one and astropy can divide."""
+    if not bottoms or any(unit != bottoms[0] for unit in bottoms):
+        return None
+    top, bottom = (getattr(unit, "function_unit", unit) for unit in (top, bottoms[0]))
+    try:
+        return top if bottom is None else bottom**-1 * (top or 1)
+    except ValueError:
+        return None
