@@ -85,6 +85,8 @@ def add_threshold(columns: Columns, axis: str, threshold: Threshold | None) -> N
         return
     if not isinstance(threshold, Threshold):
         raise TypeError(f"{axis}_selection must be a selection.Threshold.")
+    if columns[axis].ndim > 1:
+        raise ValueError("Several predictors together with x_selection is not supported.")
     columns.add(f"{axis}_limit", threshold.limit, like=axis)
     columns.add(f"{axis}_softness", threshold.softness, like=axis)
     softness = columns[f"{axis}_softness"]

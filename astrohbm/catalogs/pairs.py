@@ -94,8 +94,8 @@ class Pairs(Catalog):
             add_counts(columns, "x", x, x_err.background, x_err.off_counts, x_err.off_ratio)
         else:
             columns.add("x", x, ndim=2)
-        columns.add("y", y)
         self.predictors = like.predictors if x is None and like else _width(columns.arrays.get("x"))
+        columns.add("y", y)
         flags = {"x": (x_upper, x_lower), "y": (upper, lower)}
         for axis, err, cut in ("x", x_err, x_selection), ("y", y_err, y_selection):
             if axis in columns:
@@ -296,7 +296,7 @@ class Pairs(Catalog):
         conflicts = {
             "Several predictors": (
                 self.predictors > 1,
-                {**x_kinds, "log x": "x" in self.log, "x_selection": self.x_cut is not None},
+                {**x_kinds, "log x": "x" in self.log},
             ),
             "Correlated errors": (
                 correlated,

@@ -8,7 +8,7 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array, lax
 
-from ..tables import Columns
+from ..tables import Columns, quotient
 from . import gamma_poisson as gp
 from .base import Catalog, Marginal
 from .members import Gamma, SplitGamma
@@ -138,11 +138,7 @@ class Poisson(Catalog):
         table["flux_ensemble"].unit = table["flux_mean"].unit
 
     def member_unit(self, name: str) -> Any:
-        counts, exposure = self.columns.units["counts"][0], self.columns.units["exposure"][0]
-        try:
-            return counts if exposure is None else exposure**-1 * (counts or 1)
-        except ValueError:  # astropy does no arithmetic with a unit that it does not know
-            return None
+        return quotient(self.columns.units["counts"][0], self.columns.units["exposure"][0])
 
 
 class PoissonGamma(Marginal):

@@ -104,7 +104,27 @@ class Related(Marginal):
         for cut, measured in (catalog.x_cut, x[0]), (catalog.y_cut, y):
             if cut is not None:
                 log_prob += cut.log_kept(measured)
-        return log_prob - self._log_detected(x)
+        return log_prob - self.log_detected(value)
+
+    def log_detected(self, value: Array) -> Any:
+        """Return each object's log chance of passing the cuts, given its errors and any exact x."""
+        catalog, x_cut, y_cut = self.catalog, self.catalog.x_cut, self.catalog.y_cut
+        x = self._unpack(value)[0]
+        log_chance: Any = 0.0
+        if x_cut is not None and (y_cut is None or catalog.x_axis.exact):
+            log_weight, mean, cov = self.relation.components()
+            passing = x_cut.passing.log_prob(x_cut.limit, mean[0], cov[0][0], self.level)
+            log_chance = _total(log_weight + passing)
+        if y_cut is None:
+            return log_chance
+        if catalog.x_axis.exact:
+            joint = self._joint(catalog.x_axis, x, None)
+            log_chance -= self._log_prob(joint, Axis(), None)
+        elif x_cut is None:
+            joint = self._joint(Axis(), x, None)
+        else:
+            joint = self._joint(x_cut.passing, [x_cut.limit], None)
+        return log_chance + self._log_prob(joint, y_cut.passing, y_cut.limit)
 
     def posterior(self, value: Array) -> dict[str, Any]:
         catalog, (x, y, x_axis) = self.catalog, self._unpack(value)
@@ -219,25 +239,6 @@ class Related(Marginal):
         terms = joint.log_weight + y_axis.log_prob(y, *joint.seen(), self.level, joint.det)
         return _total(terms)
 
-    def _log_detected(self, x: Vector) -> Any:
-        """Return each object's log chance of passing the cuts, given its errors and any exact x."""
-        catalog, x_cut, y_cut = self.catalog, self.catalog.x_cut, self.catalog.y_cut
-        log_chance: Any = 0.0
-        if x_cut is not None and (y_cut is None or catalog.x_axis.exact):
-            log_weight, mean, cov = self.relation.components()
-            passing = x_cut.passing.log_prob(x_cut.limit, mean[0], cov[0][0], self.level)
-            log_chance = _total(log_weight + passing)
-        if y_cut is None:
-            return log_chance
-        if catalog.x_axis.exact:
-            joint = self._joint(catalog.x_axis, x, None)
-            log_chance -= self._log_prob(joint, Axis(), None)
-        elif x_cut is None:
-            joint = self._joint(Axis(), x, None)
-        else:
-            joint = self._joint(x_cut.passing, [x_cut.limit], None)
-        return log_chance + self._log_prob(joint, y_cut.passing, y_cut.limit)
-
     def _measure(self, key: Array, x: Array) -> Array:
         """Draw the true y at the true `x`, and measure both."""
         catalog, keys = self.catalog, jax.random.split(key, 4)
@@ -278,7 +279,7 @@ def _node_gaps(centre: Array, scatter: Any) -> Any:
 
 def _mixture(weight: Array, mean: Any, variance: Any, step: Any, log: bool) -> NormalMixture:
     """Flatten the components, and widen quadrature points into a smooth density."""
-    mean, variance, blur = jnp.broadcast_arrays(mean, variance, step**2 / 4)
+    mean, variance, blur = jnp.broadcast_arrays(mean, variance, step**2 / 6)
     shape = (1,) * (weight.ndim - mean.ndim) + mean.shape
     alike = tuple(axis for axis in range(weight.ndim - 1) if shape[axis] == 1)
     weight = weight.sum(axis=alike, keepdims=True)

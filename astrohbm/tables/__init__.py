@@ -2,6 +2,6 @@
 
 from .columns import Columns
 from .read import read_table
-from .values import list_rows, unknown
+from .values import list_rows, quotient, unknown
 
-__all__ = ["Columns", "list_rows", "read_table", "unknown"]
+__all__ = ["Columns", "list_rows", "quotient", "read_table", "unknown"]

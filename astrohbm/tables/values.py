@@ -110,6 +110,15 @@ def as_float(value: Any, label: str, flag: bool = False) -> np.ndarray:
     return out
 
 
+def quotient(top: Any, bottom: Any) -> Any:
+    """Return the unit of a ratio of differences, or None if astropy cannot form it."""
+    top, bottom = (getattr(unit, "function_unit", unit) for unit in (top, bottom))
+    try:
+        return top if bottom is None else bottom**-1 if top is None else top / bottom
+    except ValueError:  # astropy does no arithmetic with a unit that it does not know
+        return None
+
+
 def conversion(unit: Any, to: Any, label: str) -> float:
     """Return the factor that takes differences in `unit` to `to`. None means 'the same'."""
     if unit is None or unit == to:

@@ -53,7 +53,7 @@ class Predictors(Tree):
     def parameters(self, scales: Scales) -> dict[str, Parameter]:
         shape = scales.x_centre.shape
         found = {
-            "x_mean": Parameter(Prior("Normal", scales.x_centre, 10 * scales.x_spread), shape),
+            "x_mean": Parameter(Prior("Normal", scales.x_centre, 3 * scales.x_spread), shape),
             # With no spread in the true x a slope means nothing, so the prior vanishes there.
             "x_sd": Parameter(Prior("Gamma", 2, 1 / scales.x_spread), shape, low=0),
         }
@@ -130,12 +130,17 @@ def choose(catalog: Pairs, scales: Scales, components: Any, sensitive: bool) -> 
     # The shape enters only through the correction for x errors, which may be too small to matter.
     matters = catalog.side("x").any() or (err**2).mean(axis=0).max() * np.sqrt(len(catalog)) > 0.25
     penalty = (1 + size + size * (size + 1) / 2) * (1 if sensitive else np.log(len(x)) / 2)
-    if components is None and not (matters and (not normal or _jarque_bera(x, err) > penalty)):
+    most = min(MAX_CHOSEN, len(x) // (15 * size)) if matters else 1
+    # Skew that the errors hide from any test on x still biases a sensitive model.
+    least = min(2, most) if sensitive else 1
+    if components is not None:
+        least = most = components
+    if most < 2 or (least < 2 and normal and _jarque_bera(x, err) < penalty):
         return Predictors(size)
 
     expect = _normal_step(x, err) if normal else _quadrature_step(catalog, rows, scales)
-    best = _deconvolve(x, expect, components or 1)
-    for count in range(2, 0 if components else min(MAX_CHOSEN, len(x) // (10 * size)) + 1):
+    best = _deconvolve(x, expect, least)
+    for count in range(least + 1, most + 1):
         trial = _deconvolve(x, expect, count)
         if trial.log_likelihood < best.log_likelihood + penalty:  # AIC if sensitive, else BIC
             break
@@ -143,8 +148,8 @@ def choose(catalog: Pairs, scales: Scales, components: Any, sensitive: bool) -> 
     if len(best.weight) == 1:
         return Predictors(size)
     # Under selection, the detected x are only a rough guide to the parent population.
-    selected = catalog.x_cut is not None or catalog.y_cut is not None
-    return _anchored(best, max(1.5 * len(catalog) ** -0.25, 0.5 * selected))
+    floor = 0.5 if catalog.x_cut else 0.25 if catalog.y_cut else 0.0
+    return _anchored(best, max(1.5 * len(catalog) ** -0.25, floor))
 
 
 def _jarque_bera(x: np.ndarray, err: np.ndarray) -> float:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
 import numpy as np
+import numpyro
 
 from ..catalogs import Pairs
 from ..inference import Program
@@ -54,7 +55,7 @@ class Regression(Model):
     """
 
     traced = (*Model.traced, "curve", "predictors", "centre")
-    static = (*Model.static, "groups")
+    static = (*Model.static, "groups", "favours_detection")
 
     def __init__(
         self,
@@ -127,8 +128,13 @@ class Regression(Model):
         curves.require_enough_data(catalog, shape, priors or {}, "scatter")
 
         censored = catalog.side("x").any() or catalog.side("y").any()
-        plain = straight and not (censored or catalog.x_cut or catalog.y_cut or catalog.log)
-        self.predictors = predictors.choose(catalog, scales, components, sensitive=not plain)
+        selected = catalog.x_cut is not None or catalog.y_cut is not None
+        bent = scatter_trend or not isinstance(curve, curves.Line | curves.PowerLaw)
+        self.predictors = predictors.choose(
+            catalog, scales, components, censored or selected or bent
+        )
+        default_x = isinstance((priors or {}).get("x_mean"), Prior | None)
+        self.favours_detection = selected and default_x and not catalog.x_axis.exact
         rest = self._scatter_parameters(scales) | self.predictors.parameters(scales)
         count = len(catalog.columns.levels.get("group", []))
         if group is not None:
@@ -164,7 +170,12 @@ class Regression(Model):
             outliers=outliers,
             x_shift=x_shift,
         )
-        self.observe("measured", self.catalog.marginal(relation, background))
+        marginal = self.catalog.marginal(relation, background)
+        if self.favours_detection:
+            # Weak priors put most of their volume on parents that lie almost wholly below the
+            # threshold, which biases the slope. Weight them by the chance of a detection.
+            numpyro.factor("_detection_prior", marginal.log_detected(self.catalog.observed).mean())
+        self.observe("measured", marginal)
 
     @property
     def components(self) -> int:
@@ -176,6 +187,10 @@ class Regression(Model):
         notes = []
         if self.components > 1:
             notes.append(f"The true x are modelled by {self.components} Gaussians.")
+        if self.favours_detection:
+            notes.append(
+                "The priors are weighted by the detected fraction, unless x_mean has yours."
+            )
         if self.catalog.log:
             notes.append(f"The relation is in log10 of the true {' and '.join(self.catalog.log)}.")
         for name in {"scatter_slope", "slope_sd"} & self.priors.keys():

@@ -7,7 +7,7 @@ they are found from a separate robust line: least median of squares (Rousseeuw 1
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import stdtr
 
 from ..tables import list_rows
 from ..workflow import Fit
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .regression import Regression
 
 FALSE_ALARM = 0.005  # the chance of naming any row in a clean catalog
+FALSE_COMPANY = 0.05  # and of naming an ordinary row beside real outliers
 MAX_SEARCHED_ROWS = 500
 TRIALS = 200
 
@@ -46,10 +47,11 @@ def doubts(model: "Regression", fit: Fit) -> list[str]:
     design = np.column_stack([x, curve])[usable]
     sigmas = _robust_sigmas(design, y[usable, 0], np.maximum(noise, 0)[usable], shape[usable])
     # A robust scale is worth about 0.4 of the rows, and the t quantile allows for its noise.
-    bar = -stdtrit(0.4 * (len(sigmas) - x.shape[1] - 1), FALSE_ALARM / 2 / len(sigmas))
-    strays = np.abs(sigmas) > bar
-    if not strays.any():
+    dof = 0.4 * (len(sigmas) - x.shape[1] - 1)
+    chance = 2 * len(sigmas) * stdtr(dof, -np.abs(sigmas))
+    if chance.min() > FALSE_ALARM:
         return []
+    strays = chance < FALSE_COMPANY
     rows = list_rows(catalog.columns.rows[usable][strays], most=20)
     return [
         f"The relation cannot explain {rows} (counting from 0), up to {np.abs(sigmas).max():.0f}σ "

@@ -8,7 +8,7 @@ import numpyro.distributions as dist
 
 from ..catalogs import Pairs
 from ..catalogs.gamma_poisson import MAX_SHAPE, TINY
-from ..tables import Columns
+from ..tables import Columns, quotient
 from ..workflow import Prior
 from ..workflow.model import Parameter
 
@@ -73,8 +73,4 @@ def unit_ratio(top: Any, bottoms: list[Any] | None) -> Any:
     """Return the unit of a slope, if the columns in `bottoms` share one and astropy can divide."""
     if not bottoms or any(unit != bottoms[0] for unit in bottoms):
         return None
-    top, bottom = (getattr(unit, "function_unit", unit) for unit in (top, bottoms[0]))
-    try:
-        return top if bottom is None else bottom**-1 * (top or 1)
-    except ValueError:
-        return None
+    return quotient(top, bottoms[0])

@@ -1,0 +1,71 @@
+"""The `astrohbm` command."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from . import zoo
+from ._version import __version__
+from .workflow import fit
+
+TRUTH = {"intercept": 8.3, "slope": 4.5, "scatter": 0.3}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="astrohbm", description="Hierarchical Bayesian models.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    command = commands.add_parser("demo", help="fit a simulated catalog and draw the result")
+    command.add_argument(
+        "--output", type=Path, help="the figure (default: a new astrohbm_demo.png)"
+    )
+    command.add_argument("--seed", type=int, default=1, help="for the catalog and the fit")
+    options = parser.parse_args(argv)
+    try:
+        return demo(options.output or _unused(Path("astrohbm_demo.png")), options.seed)
+    except (OSError, ValueError) as error:
+        parser.exit(2, f"astrohbm: {error}\n")
+
+
+def demo(output: Path, seed: int) -> int:
+    """Fit a simulated M-sigma relation, and compare it with the truth and with least squares."""
+    from matplotlib.figure import Figure
+
+    rng, count = np.random.default_rng(seed), 300
+    x = rng.normal(0.0, 0.15, count)
+    y = TRUTH["intercept"] + TRUTH["slope"] * x + rng.normal(0, TRUTH["scatter"], count)
+    x_err, y_err = rng.uniform(0.03, 0.09, count), rng.uniform(0.1, 0.3, count)
+    x, y = rng.normal(x, x_err), rng.normal(y, y_err)
+    table = {"log(σ / 200 km/s)": x, "log(black hole mass / solar mass)": y}
+    x_name, y_name = table
+    result = fit(zoo.Regression(x_name, y_name, x_err=x_err, y_err=y_err, data=table), seed=seed)
+
+    print(result, "\n\nRecovered against the truth")
+    for name, truth in TRUTH.items():
+        mean, sd = result[name].mean(), result[name].std()
+        print(
+            f"  {name:9}  {mean:.3f} +/- {sd:.3f}  truth {truth}  ({(mean - truth) / sd:+.1f} sd)"
+        )
+    print(
+        f"  Least squares, which ignores the x errors, gives a slope of {np.polyfit(x, y, 1)[0]:.2f}."
+    )
+
+    figure = Figure(figsize=(6, 4.5), layout="constrained")
+    ax = figure.subplots()
+    result.plot(ax)
+    ends = np.array([x.min(), x.max()])
+    ax.plot(ends, TRUTH["intercept"] + TRUTH["slope"] * ends, "C1:", lw=2, label="truth", zorder=5)
+    ax.legend(frameon=False)
+    figure.savefig(output, dpi=130)
+    print(f"\nFigure: {output}")
+    return 0 if result.converged else 1
+
+
+def _unused(path: Path) -> Path:
+    candidate, number = path, 1
+    while candidate.exists():
+        number += 1
+        candidate = path.with_stem(f"{path.stem}_{number}")
+    return candidate

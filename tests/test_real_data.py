@@ -1,0 +1,155 @@
+"""Published regressions. The data are not part of the repository; see docs/validation.md."""
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from helpers import assert_same_posterior, latent_draws
+from jax.scipy.stats import norm
+from numpyro import sample
+
+import astrohbm as ahb
+from astrohbm import zoo
+
+
+@pytest.fixture
+def read(real_data):
+    return lambda name, **options: ahb.read_table(real_data / "regression" / name, **options)
+
+
+def check(fit, name, value, error, index=..., within=0.3, errors_within=0.2):
+    assert fit.converged, fit.problems
+    draws = fit[name][:, index]
+    low, median, high = np.quantile(draws, [0.1585, 0.5, 0.8415])
+    print(f"{name}: {median:.4f} ± {(high - low) / 2:.4f}, against {value} ± {error}")
+    assert median == pytest.approx(value, abs=within * error)
+    assert (high - low) / 2 == pytest.approx(error, rel=errors_within)
+
+
+def test_hogg_without_its_outliers(read):
+    table = read("hyperfit/Hogg.txt")[4:]
+    fit = ahb.fit(
+        zoo.Regression("x", "y", y_err="y_err", data=table, priors={"scatter": 0}), seed=0, ess=8000
+    )
+    check(fit, "slope", 2.24, 0.11, within=0.1, errors_within=0.06)
+    check(fit, "intercept", 34, 18, within=0.1, errors_within=0.06)
+
+
+@pytest.mark.parametrize("errors", [{}, {"x_err": "x_err", "xy_corr": "corxy"}], ids=["y", "xy"])
+def test_hoggs_outliers(read, errors):
+    options = {"y_err": "y_err", "data": read("hyperfit/Hogg.txt"), **errors}
+    assert (
+        "rows 1, 2 and 3 (counting"
+        in ahb.fit(zoo.Regression("x", "y", **options), seed=0).warnings[0]
+    )
+    fit = ahb.fit(zoo.Regression("x", "y", **options, outliers=True), seed=0)
+    probability = fit.members()["outlier_prob"]
+    print(np.round(probability[:5].tolist(), 2), fit)
+    assert fit.converged and list(np.flatnonzero(probability > 0.5)) == [1, 2, 3]
+
+
+def test_planck_cluster_masses(read):
+    """The maximum likelihood is at slope 0.695, 1 - b = 0.840 and scatter 0.273."""
+    table = read("roxy/cluster_data.txt")
+    table = table[np.isin(table["Flag"], (1, 2)) & (table["Beyond_PSZ2"] == 0)]
+    assert len(table) == 293
+    columns = {}
+    for axis, name in ("x", "Mdyn1p5"), ("y", "MSZ"):
+        columns |= {
+            axis: np.log(table[name] * 5 / 3),
+            f"{axis}_err": table[f"err_{name}"] / table[name],
+        }
+    for components, within in (1, 0.25), (None, 1):
+        fit = ahb.fit(zoo.Regression(**columns, components=components), seed=0, ess=4000)
+        print(fit)
+        assert fit.converged
+        for name, value in {"slope": 0.695, "intercept": np.log(0.840), "scatter": 0.273}.items():
+            assert abs(fit[name].mean() - value) < within * fit[name].std()
+
+
+def test_kellys_quasars(read):
+    table = read("kelly2007/kelly2007_digitised.csv")
+    errors = {"x_err": "log_edd_ratio_err", "y_err": "gamma_x_err"}
+    fit = ahb.fit(
+        zoo.Regression("log_edd_ratio", "gamma_x", **errors, data=table), seed=0, ess=4000
+    )
+    print(fit)
+    check(fit, "slope", 1.35, 0.54, within=0.6, errors_within=0.35)
+    check(fit, "intercept", 3.12, 0.41, within=0.6, errors_within=0.35)
+    check(fit, "scatter", 0.26, 0.11, within=0.6, errors_within=0.35)
+
+
+def test_tully_fisher(read):
+    table = read("hyperfit/TFR.txt")
+    model = zoo.OrthogonalRegression(
+        "logv", "M_K", x_err="logv_err", y_err="M_K_err", weights="weights", data=table
+    )
+    fit = ahb.fit(model, seed=0, ess=4000)
+    check(fit, "slope", -9.2, 0.4)
+    check(fit, "intercept", -2.8, 0.9)
+    check(fit, "scatter", 0.23, 0.04)
+
+
+def test_fundamental_plane(read):
+    table, names = read("hyperfit/FP6dFGS.txt"), ["logIe_J", "logsigma", "logRe_J"]
+    sd = np.column_stack([table[f"{name}_err"] for name in names])
+    cov = sd[:, :, None] * [[1, 0, -0.95], [0, 1, 0], [-0.95, 0, 1]] * sd[:, None]
+    fit = ahb.fit(
+        zoo.OrthogonalRegression(names[:2], names[2], cov=cov, weights="weights", data=table),
+        seed=0,
+        ess=4000,
+    )
+    check(fit, "slope", -0.856, 0.005, 0)
+    check(fit, "slope", 1.507, 0.012, 1)
+    check(fit, "intercept", -0.41, 0.03)
+    check(fit, "scatter", 0.088, 0.001, within=0.7, errors_within=0.5)  # published to one digit
+
+
+def test_m_sigma_with_limits_matches_the_latent_model(read):
+    table = read("msigma_upper_limits/BHcompilation_updated.csv", missing_values=[-1234])
+    table = table[table["SELECTED"] == 1]
+    upper = np.asarray(table["UPPERLIMIT"] == 1)
+    assert (len(table), upper.sum()) == (244, 49)
+    x, x_err = np.asarray(table["SIG"]) - np.log10(200), np.asarray(table["DSIG"])
+    y = np.where(table["MBH"] == 0, table["DMBH"], table["MBH"])  # five limits are in DMBH
+    y_err = np.where(upper, 0, table["DMBH"] / table["CONFLEVEL"])
+    priors = {
+        "intercept": dist.Normal(8, 3),
+        "slope": dist.Normal(0, 20),
+        "scatter": dist.HalfNormal(3),
+    }
+    priors |= {"x_mean": dist.Normal(0, 1), "x_sd": dist.HalfNormal(1)}
+
+    def textbook():
+        v = {name: sample(name, prior) for name, prior in priors.items()}
+        true = x + x_err * sample("z", dist.Normal().expand([244]))
+        mean, sd = v["intercept"] + v["slope"] * true, jnp.hypot(v["scatter"], y_err)
+        log_y = jnp.where(upper, norm.logcdf((y - mean) / sd), norm.logpdf(y, mean, sd))
+        numpyro.factor("rest", (log_y + norm.logpdf(true, v["x_mean"], v["x_sd"])).sum())
+
+    data = {"x": x, "y": y, "x_err": x_err, "y_err": y_err, "upper": upper}
+    draws = latent_draws(textbook, {"slope": 5.0, "intercept": 8.0})
+    print({name: (draws[name].mean().round(3), draws[name].std().round(3)) for name in priors})
+    assert_same_posterior(
+        ahb.fit(zoo.Regression(**data, components=1, priors=priors), seed=0, ess=4000), draws
+    )
+    default = ahb.fit(zoo.Regression(**data), seed=0, ess=4000)
+    print(default)
+    assert_same_posterior(default, {k: draws[k] for k in list(priors)[:3]}, slack=0.3)
+
+
+def test_hubble_residuals_by_group(read):
+    table = read("bmad/HR.csv")
+    columns = {"x": "LogMass", "y": "HR", "x_err": "e_LogMass", "y_err": "e_HR"}
+    fit = ahb.fit(zoo.Regression(**columns, group="Type", data=table), seed=0)
+    print(fit)
+    assert fit.converged
+    apart = [
+        ahb.fit(zoo.Regression(**columns, data=table[table["Type"] == t]), seed=0)["slope"]
+        for t in "PS"
+    ]
+    print([(slope.mean().round(4), slope.std().round(4)) for slope in apart])
+    low, high = sorted(slope.mean() for slope in apart)
+    for pooled, alone in zip(fit["group_slope"].T, apart, strict=True):
+        assert low - 0.003 < pooled.mean() < high + 0.003 and pooled.std() < alone.std()
