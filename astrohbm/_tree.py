@@ -1,6 +1,6 @@
 """A base class that makes catalogs, populations and models JAX pytrees."""
 
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import jax
 
@@ -12,8 +12,8 @@ class Tree:
     compiled code. All others, such as labels, are absent inside compiled code.
     """
 
-    traced: ClassVar[tuple[str, ...]] = ()
-    static: ClassVar[tuple[str, ...]] = ()
+    traced: tuple[str, ...] = ()
+    static: tuple[str, ...] = ()
 
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)

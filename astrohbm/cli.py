@@ -49,7 +49,7 @@ def demo(output: Path, seed: int) -> int:
             f"  {name:9}  {mean:.3f} +/- {sd:.3f}  truth {truth}  ({(mean - truth) / sd:+.1f} sd)"
         )
     print(
-        f"  Least squares, which ignores the x errors, gives a slope of {np.polyfit(x, y, 1)[0]:.2f}."
+        f"  Least squares ignores the x errors, and gives a slope of {np.polyfit(x, y, 1)[0]:.2f}."
     )
 
     figure = Figure(figsize=(6, 4.5), layout="constrained")

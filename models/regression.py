@@ -30,7 +30,7 @@ def model(catalog: catalogs.Pairs) -> None:
 
 
 def main() -> None:
-    # DATA. For a file: catalogs.Pairs("x", "y", x_err="e_x", y_err="e_y", data=ahb.read_table(path))
+    # DATA. From a file: catalogs.Pairs("x", "y", y_err="e_y", data=ahb.read_table(path))
     rng = np.random.default_rng(1)
     true_x = rng.normal(0.0, 1.0, 200)
     x_err, y_err = rng.uniform(0.2, 0.5, (2, 200))

@@ -64,7 +64,7 @@ def latent_draws(program, start):
 
 
 def assert_same_posterior(fit, draws, slack=0.0):
-    """Five quantiles of each shared parameter must agree to 4 Monte Carlo errors, plus `slack` sd."""
+    """Five quantiles of each parameter must agree to 4 Monte Carlo errors, plus `slack` sd."""
     assert fit.converged, fit.problems
     shared = [name for name in fit if name in draws]
     assert len(shared) >= 3

@@ -283,7 +283,8 @@ def test_chains_overlap_on_threads_when_jax_was_used_first():
         jnp.ones(3).sum()
         import multiprocessing, threading, numpyro, astrohbm as ahb
         from astrohbm.inference import monitor
-        meeting, pieces = threading.Barrier(min(2, monitor.CORES), timeout=60), monitor.Monitor.pieces
+        meeting = threading.Barrier(min(2, monitor.CORES), timeout=60)
+        pieces = monitor.Monitor.pieces
         def together(*args):
             if threading.current_thread() is not threading.main_thread():
                 meeting.wait()

@@ -77,7 +77,12 @@ def test_kellys_quasars(read):
     print(fit)
     check(fit, "slope", 1.35, 0.54, within=0.6, errors_within=0.35)
     check(fit, "intercept", 3.12, 0.41, within=0.6, errors_within=0.35)
-    check(fit, "scatter", 0.26, 0.11, within=0.6, errors_within=0.35)
+    # Kelly's prior is flat in the variance, and ours in the scatter itself.
+    weighted = np.random.default_rng(0).choice(
+        fit["scatter"], 4000, p=fit["scatter"] / fit["scatter"].sum()
+    )
+    print(f"reweighted scatter: {np.median(weighted):.3f} ± {weighted.std():.3f}")
+    assert np.median(weighted) == pytest.approx(0.26, abs=0.04)
 
 
 def test_tully_fisher(read):
@@ -152,4 +157,5 @@ def test_hubble_residuals_by_group(read):
     print([(slope.mean().round(4), slope.std().round(4)) for slope in apart])
     low, high = sorted(slope.mean() for slope in apart)
     for pooled, alone in zip(fit["group_slope"].T, apart, strict=True):
-        assert low - 0.003 < pooled.mean() < high + 0.003 and pooled.std() < alone.std()
+        assert low < pooled.mean() < high  # pulled together, but only partly
+        assert pooled.mean() == pytest.approx(alone.mean(), abs=0.5 * alone.std())

@@ -62,7 +62,7 @@ def test_posterior_matches_the_latent_model(case):
             "all", (case.relation(values, x, y) + case.measure(data, values, x, y)).sum()
         )
 
-    start = case.values | {"true": np.zeros((2, N)) + [[case.values["x_mean"]], [0.0]]}
+    start = case.values | {"true": np.outer([case.values["x_mean"], 0.0], np.ones(N))}
     assert_same_posterior(ahb.fit(case.model(), seed=0, ess=4000), latent_draws(textbook, start))
 
 

@@ -35,6 +35,11 @@ class CorrelatedPairs(Catalog):
 
     traced = ("observed", "cov", "x_variance", "spectrum", "rotation", "rotated")
 
+    cov: Any
+    spectrum: Any
+    rotation: Any
+    rotated: Any
+
     def __init__(
         self,
         x: Any,
@@ -149,7 +154,7 @@ class Correlated(Marginal):
         }
 
     def _joint(self, value: Array) -> tuple[Array, Array]:
-        """Return the offsets from the mean, and the true values' covariance, ordered as in `cov`."""
+        """Return the offsets from the mean and the true values' covariance, ordered like `cov`."""
         relation, slope = self.relation, self.relation.slopes[0]
         mean, variance = relation.x.loc, relation.x.scale**2
         offset = (value - jnp.array([mean, relation.mean_y([mean])])).T.ravel()

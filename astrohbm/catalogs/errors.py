@@ -12,7 +12,7 @@ from .normal import Factor, Matrix
 
 @dataclass(frozen=True)
 class Asymmetric:
-    """Error bars value₋ₗₒᵥᵥ⁺ʰⁱᵍʰ: the likelihood is a half-normal of each width, on its side.
+    """Error bars −low and +high: the likelihood is a half-normal of each width, on its side.
 
     Both are positive distances from the value, given as arrays, scalars or column names.
     """
@@ -26,7 +26,7 @@ class Asymmetric:
 
 @dataclass(frozen=True)
 class PoissonErrors:
-    """Marks a predictor as raw counts, over a known `background` or one measured in an off region."""
+    """Marks a predictor as raw counts, over a known `background` or a measured one."""
 
     background: Any = 0
     off_counts: Any = None

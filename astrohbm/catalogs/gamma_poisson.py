@@ -80,7 +80,9 @@ def split(n: Any, first: tuple[Any, Any], second: tuple[Any, Any], level: int) -
     )
     alpha = jnp.maximum(mean_a * a / (a + mean_a), TINY)
     beta = jnp.maximum(mean_c * c / (c + mean_c), TINY)
-    t, log_step = _nodes(*lax.stop_gradient(jnp.broadcast_arrays(n, a, alpha, c, beta)), level)
+    t, log_step = _nodes(
+        *lax.stop_gradient(jnp.broadcast_arrays(n, a, alpha, c, beta)), level=level
+    )
 
     held = jnp.minimum(t, 200.0)  # further out the integrand is exactly proportional to e^(-ct)
     growth = jnp.expm1(held)
@@ -104,7 +106,7 @@ def split(n: Any, first: tuple[Any, Any], second: tuple[Any, Any], level: int) -
     return Split(log_terms, log_constant, jnp.where(swap, beta, part) / (part + beta))
 
 
-def _nodes(n: Array, a: Array, alpha: Array, c: Array, beta: Array, level: int) -> Any:
+def _nodes(n: Array, a: Array, alpha: Array, c: Array, beta: Array, *, level: int) -> Any:
     middle = alpha - beta + n * (alpha / a - beta / c)
     root = jnp.abs(middle) + jnp.sqrt(middle**2 + 4 * alpha * beta)
     peak = jnp.where(middle > 0, root / (2 * alpha), 2 * beta / root)

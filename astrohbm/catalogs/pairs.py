@@ -57,6 +57,8 @@ class Pairs(Catalog):
         *("x_cut", "y_cut", "off_ratio", "group", "weights"),
     )
     static = ("predictors",)
+    predictors: int
+    coupling: Any
 
     def __init__(
         self,
@@ -89,7 +91,7 @@ class Pairs(Catalog):
             raise ValueError("Poisson errors on y are not supported; use zoo.Counts(covariates=).")
         counted = isinstance(x_err, PoissonErrors)
         self.log = "x" * (counted or "x" in (log or "")) + "y" * ("y" in (log or ""))
-        self.columns = columns = Columns(data, missing, like and like.columns)
+        self.columns = columns = Columns(data, missing, None if like is None else like.columns)
         if counted:
             add_counts(columns, "x", x, x_err.background, x_err.off_counts, x_err.off_ratio)
         else:
@@ -293,7 +295,7 @@ class Pairs(Catalog):
             "asymmetric errors on y": "y_err_high" in columns,
         }
         correlated = self.coupling is not None
-        conflicts = {
+        conflicts: dict[str, tuple[bool, dict[str, Any]]] = {
             "Several predictors": (
                 self.predictors > 1,
                 {**x_kinds, "log x": "x" in self.log},
@@ -318,7 +320,7 @@ class Pairs(Catalog):
                     raise ValueError(f"{feature} together with {other} is not supported.")
 
 
-def _width(x: np.ndarray | None) -> int:
+def _width(x: Any) -> int:
     width = 1 if x is None or x.ndim < 2 else x.shape[1]
     if width > MAX_PREDICTORS:
         raise ValueError(

@@ -67,6 +67,8 @@ class Poisson(Catalog):
 
     traced = ("observed", "exposure", "background", "off_ratio", "covariates", "distinct", "index")
 
+    covariates: Any
+
     def __init__(
         self,
         counts: Any,
@@ -80,7 +82,7 @@ class Poisson(Catalog):
         missing: str | None = None,
         like: Catalog | None = None,
     ) -> None:
-        self.columns = columns = Columns(data, missing, like and like.columns)
+        self.columns = columns = Columns(data, missing, None if like is None else like.columns)
         add_counts(columns, "counts", counts, background, off_counts, off_ratio)
         columns.add("exposure", 1 if exposure is None else exposure)
         columns.add("covariates", covariates, ndim=2)

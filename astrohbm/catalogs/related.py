@@ -104,9 +104,9 @@ class Related(Marginal):
         for cut, measured in (catalog.x_cut, x[0]), (catalog.y_cut, y):
             if cut is not None:
                 log_prob += cut.log_kept(measured)
-        return log_prob - self.log_detected(value)
+        return log_prob - self._log_detected(value)
 
-    def log_detected(self, value: Array) -> Any:
+    def _log_detected(self, value: Array) -> Any:
         """Return each object's log chance of passing the cuts, given its errors and any exact x."""
         catalog, x_cut, y_cut = self.catalog, self.catalog.x_cut, self.catalog.y_cut
         x = self._unpack(value)[0]
@@ -274,10 +274,10 @@ def _node_gaps(centre: Array, scatter: Any) -> Any:
     """Return how far the curve moves between x nodes, where the scatter does not fill the gap."""
     if centre.shape[-3] == 1:
         return 0.0
-    return jnp.sqrt(jnp.maximum(jnp.gradient(centre, axis=-3) ** 2 - 4 * scatter, 0))
+    return jnp.sqrt(jnp.maximum(jnp.asarray(jnp.gradient(centre, axis=-3)) ** 2 - 4 * scatter, 0))
 
 
-def _mixture(weight: Array, mean: Any, variance: Any, step: Any, log: bool) -> NormalMixture:
+def _mixture(weight: Any, mean: Any, variance: Any, step: Any, log: bool) -> NormalMixture:
     """Flatten the components, and widen quadrature points into a smooth density."""
     mean, variance, blur = jnp.broadcast_arrays(mean, variance, step**2 / 6)
     shape = (1,) * (weight.ndim - mean.ndim) + mean.shape

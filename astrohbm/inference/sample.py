@@ -39,7 +39,7 @@ def sample(
     width = max(1, target.size + sum(program.sites[name].size for name in target.kept))
     if width * _first_count(ess) * CHAINS > MAX_STORED_NUMBERS:
         raise ValueError(
-            f"{target.size:,} parameters at ess={ess:g} need over {MAX_STORED_NUMBERS // 2**27} GiB "
+            f"{target.size:,} parameters at ess={ess:g} need over {MAX_STORED_NUMBERS >> 27} GiB "
             "of draws. Integrate per-object parameters out with a catalog block, or lower ess."
         )
     most = int(min(MAX_DRAWS_PER_ESS * max(ess, 1000), MAX_STORED_NUMBERS // width)) // CHAINS

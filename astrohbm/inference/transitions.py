@@ -62,12 +62,12 @@ def hmc(
     before, after = (state.potential_energy + _kinetic(ones, state.r) for state in (start, end))
     rise = jnp.where(jnp.isfinite(after), after - before, jnp.inf)
     chance = jnp.exp(-jnp.maximum(rise, 0))
-    kept = jax.tree.map(
+    position, height, gradient, energy = jax.tree.map(
         lambda new, old: jnp.where(luck[1] < chance, new, old),
         (end.z, end.potential_energy, end.z_grad, after),
         (start.z, start.potential_energy, start.z_grad, before),
     )
-    return Outcome(*kept, chance, count, rise > DIVERGENT)
+    return Outcome(position, height, gradient, energy, chance, count, rise > DIVERGENT)
 
 
 def _kinetic(_: Array, momentum: Array) -> Array:

@@ -109,7 +109,8 @@ class Relation(dist.Distribution):
 
     def components(self) -> Components:
         """Return the population of x with shape (component, 1) or (component, object)."""
-        normal, log_weight, size = self.x, np.zeros((1, 1)), self.predictors
+        normal, size = self.x, self.predictors
+        log_weight: Any = np.zeros((1, 1))
         if isinstance(self.x, dist.MixtureSameFamily):
             normal = self.x.component_distribution
             log_weight = log_softmax(self.x.mixing_distribution.logits)[:, None]
@@ -134,9 +135,8 @@ class Relation(dist.Distribution):
         variance = self.scatter_at(x) ** 2
         if self.dof is None and self.outliers is None:
             return Branches(np.zeros((1,) * (ndim + 1)), 1.0, 0.0, variance)
-        log_weight, inflation = (np.zeros(1), np.ones(1))
-        if self.dof is not None:
-            log_weight, inflation = _student_nodes(self.dof, level)
+        normal = np.zeros(1), np.ones(1)
+        log_weight, inflation = normal if self.dof is None else _student_nodes(self.dof, level)
         if self.outliers is None:
             return Branches(column(log_weight), 1.0, 0.0, column(inflation) * variance)
         fraction, mean, sd = self.outliers
@@ -159,7 +159,7 @@ class Relation(dist.Distribution):
         return self.x.log_prob(x if self.x_shift is None else x - self.x_shift) + log_y
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
-        """Draw true values. With per-object parameters, the objects are the last of `sample_shape`."""
+        """Draw true values. Per-object parameters line up with the last of `sample_shape`."""
         x_key, y_key = jax.random.split(key)
         x = self.sample_x(x_key, sample_shape)
         return jnp.concatenate([x, self.sample_y(y_key, x)[..., None]], axis=-1)

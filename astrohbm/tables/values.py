@@ -68,7 +68,7 @@ def plain(value: Any, label: str) -> Any:
     """Copy a numeric column to an array that JAX accepts. Anything else passes unchanged."""
     if isinstance(value, list) and value and all(isinstance(entry, float) for entry in value):
         value = np.array(value)
-    if not (hasattr(value, "dtype") and getattr(value, "ndim", 0)):
+    if not hasattr(value, "dtype") or getattr(value, "ndim", 0) == 0:
         return value
     array, mask = unmask(value, label)
     if array.dtype.kind not in "biuf":

@@ -4,7 +4,7 @@ Objects are rebuilt only from a fixed list of classes; no name in a file is ever
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -33,7 +33,7 @@ class Codec:
         if value is None or type(value) in (bool, int, float, str):
             return value
         if isinstance(value, np.ndarray | np.generic | jax.Array) and value.dtype.kind in "biuf":
-            array = np.asarray(value)
+            array: Any = np.asarray(value)
             if array.size <= MAX_INLINE and np.isfinite(array).all():
                 return {
                     "values": array.ravel().tolist(),
@@ -51,7 +51,10 @@ class Codec:
             return self._encode_distribution(value)
         if self.classes.get(type(value).__name__) is not type(value):
             raise NotPlainError
-        node = {"class": type(value).__name__, "arguments": self.encode(value.arguments())}
+        node = {
+            "class": type(value).__name__,
+            "arguments": self.encode(cast(Any, value).arguments()),
+        }
         if (columns := _columns(value)) is not None:
             node["columns"] = {
                 "labels": columns.labels,
@@ -66,10 +69,10 @@ class Codec:
         if not isinstance(node, dict):
             return node
         if "values" in node:
-            kind = np.dtype(node["dtype"])
-            if kind.kind not in "biuf":
-                raise ValueError(f"arrays of {kind} are not stored")
-            return np.array(node["values"], kind).reshape(node["shape"])
+            dtype = np.dtype(node["dtype"])
+            if dtype.kind not in "biuf":
+                raise ValueError(f"arrays of {dtype} are not stored")
+            return np.array(node["values"], dtype).reshape(node["shape"])
         if "array" in node:
             return self.arrays[node["array"]]
         if "list" in node:

@@ -38,8 +38,8 @@ class Model(Tree):
     and `observe`. Whatever else `__call__` reads must be listed in `traced` or `static`.
     """
 
-    traced: tuple[str, ...] = ("catalog", "priors")  # type: ignore[misc]
-    static: tuple[str, ...] = ("shapes", "observing")  # type: ignore[misc]
+    traced: tuple[str, ...] = ("catalog", "priors")
+    static: tuple[str, ...] = ("shapes", "observing")
     pure = True  # no user code inside, so equal structure means equal compiled code
     observing = True
     plate = "object"

@@ -149,10 +149,7 @@ def review(name: str, prior: Any, draws: Mapping[str, np.ndarray]) -> tuple[str,
         low, high = (
             _numbers(found.get(end, sign * np.inf)) for end, sign in (("low", -1), ("high", 1))
         )
-        return (
-            f"{review(name, found['base_dist'], draws)[0].partition(' on ')[0]} from {low} to {high}",
-            None,
-        )
+        return f"{review(name, found['base_dist'], draws)[0]} from {low} to {high}", None
     plain = Prior(type(prior).__name__, *found.values())
     return plain.describe(name), plain.doubt(name, draws, default=False)
 
@@ -167,7 +164,7 @@ def review_program(program: Program, run: Run) -> dict[str, tuple[str, str | Non
 
     parameters = program.replay("priors", extract, run.subset(np.array([0, -1])), 2)
     draws = {name: run.pooled(name) for name in names}
-    reviews = {}
+    reviews: dict[str, tuple[str, str | None]] = {}
     for name in names:
         family = getattr(program.sites[name].family, "__name__", "")
         if any(np.any(first != last) for first, last in parameters[name]):

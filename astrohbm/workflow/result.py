@@ -239,7 +239,7 @@ class Fit:
 
     @functools.cached_property
     def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """The model as `save` writes it. A loaded fit keeps its file's, so resaving loses nothing."""
+        """The model as `save` writes it. A loaded fit keeps its file's, to lose nothing."""
         return storage.describe(self.program, self.run)
 
     def __repr__(self) -> str:

@@ -91,7 +91,7 @@ def read(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Any], dict[str, n
     with Path(path).expanduser().open("rb") as stream:
         try:
             with xr.open_datatree(stream, engine="h5netcdf") as opened:
-                tree = opened.load()
+                tree: Any = opened.load()
         except (OSError, ValueError) as error:
             raise ValueError(f"{path} is damaged, or is not a netCDF file: {error}") from None
     if "astrohbm_format" not in tree.attrs:

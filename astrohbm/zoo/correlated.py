@@ -53,7 +53,7 @@ class CorrelatedRegression(Model):
         numpyro.sample("measured", self.catalog.marginal(relation), obs=observed)
 
     def predict(self, fit: Fit, *args: Any, **kwargs: Any) -> "Table":
-        """As `Regression.predict`, for new objects whose errors are independent of the catalog's."""
+        """As `Regression.predict`, for new objects with independent errors."""
         return self._independent(self.priors).predict(fit, *args, **kwargs)
 
     def units(self) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Shapes for `Regression(curve=...)`."""
 
 import inspect
-import numbers
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -56,7 +55,7 @@ class Polynomial(Curve):
     static = ("degree",)
 
     def __init__(self, degree: int, pivot: float = 0.0) -> None:
-        if not isinstance(degree, numbers.Integral) or not 0 <= degree <= MAX_DEGREE:
+        if not isinstance(degree, int | np.integer) or not 0 <= degree <= MAX_DEGREE:
             raise ValueError(f"degree must be a whole number up to {MAX_DEGREE}; got {degree!r}.")
         self.degree, self.pivot = int(degree), _finite(pivot)
 

@@ -68,7 +68,8 @@ def varying(priors: Mapping[str, Any]) -> tuple[str, ...]:
 
 def curves(values: Mapping[str, Any], curve: Any, group: Any, centre: Any, record: bool) -> Any:
     """Return each object's own curve. Lines pivot at `centre`, where their offsets are defined."""
-    level, tilt = values.get("_intercept_offset"), values.get("_slope_offset")
+    level: Any = values.get("_intercept_offset")
+    tilt: Any = values.get("_slope_offset")
     if "slope_sd" not in values:
         if level is None:
             return curve
@@ -79,7 +80,7 @@ def curves(values: Mapping[str, Any], curve: Any, group: Any, centre: Any, recor
         return lambda x: curve(x) + level[group]
     if level is None and tilt is None:
         return curve
-    level = 0 * tilt.reshape(len(tilt), -1)[:, 0] if level is None else level  # type: ignore[union-attr]
+    level = 0 * tilt.reshape(len(tilt), -1)[:, 0] if level is None else level
     tilt = np.zeros((len(level), *np.shape(centre))) if tilt is None else tilt
     intercept = curve.intercept + level - (tilt * centre).reshape(len(level), -1).sum(axis=1)
     slope = curve.slope + tilt

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
 import numpy as np
-import numpyro
 
 from ..catalogs import Pairs
 from ..inference import Program
@@ -19,6 +18,7 @@ from ..workflow.members import members
 from ..workflow.model import Parameter
 from ..workflow.result import ONE_SIGMA
 from . import curves, groups, predictors, regression_plot, screening
+from .mixture_fit import first_fit
 from .scales import Scales, measure
 from .shared import background_parameters, gamma, line_units
 
@@ -55,7 +55,7 @@ class Regression(Model):
     """
 
     traced = (*Model.traced, "curve", "predictors", "centre")
-    static = (*Model.static, "groups", "favours_detection")
+    static = (*Model.static, "groups")
 
     def __init__(
         self,
@@ -130,11 +130,11 @@ class Regression(Model):
         censored = catalog.side("x").any() or catalog.side("y").any()
         selected = catalog.x_cut is not None or catalog.y_cut is not None
         bent = scatter_trend or not isinstance(curve, curves.Line | curves.PowerLaw)
-        self.predictors = predictors.choose(
-            catalog, scales, components, censored or selected or bent
-        )
-        default_x = isinstance((priors or {}).get("x_mean"), Prior | None)
-        self.favours_detection = selected and default_x and not catalog.x_axis.exact
+        self.predictors: Any = components  # a saved fit passes the population that it had
+        if not isinstance(components, predictors.Predictors):
+            mixture = first_fit(catalog, scales, components, bool(censored or selected or bent))
+            derive = selected and not {"x_mean", "x_sd"} & set(priors or ())
+            self.predictors = predictors.around(mixture, scales, len(catalog), derive)
         rest = self._scatter_parameters(scales) | self.predictors.parameters(scales)
         count = len(catalog.columns.levels.get("group", []))
         if group is not None:
@@ -170,12 +170,7 @@ class Regression(Model):
             outliers=outliers,
             x_shift=x_shift,
         )
-        marginal = self.catalog.marginal(relation, background)
-        if self.favours_detection:
-            # Weak priors put most of their volume on parents that lie almost wholly below the
-            # threshold, which biases the slope. Weight them by the chance of a detection.
-            numpyro.factor("_detection_prior", marginal.log_detected(self.catalog.observed).mean())
-        self.observe("measured", marginal)
+        self.observe("measured", self.catalog.marginal(relation, background))
 
     @property
     def components(self) -> int:
@@ -187,10 +182,6 @@ class Regression(Model):
         notes = []
         if self.components > 1:
             notes.append(f"The true x are modelled by {self.components} Gaussians.")
-        if self.favours_detection:
-            notes.append(
-                "The priors are weighted by the detected fraction, unless x_mean has yours."
-            )
         if self.catalog.log:
             notes.append(f"The relation is in log10 of the true {' and '.join(self.catalog.log)}.")
         for name in {"scatter_slope", "slope_sd"} & self.priors.keys():
@@ -280,7 +271,8 @@ class Regression(Model):
         return line_units(self.catalog)
 
     def index_names(self) -> dict[str, list[str]]:
-        columns, names = self.catalog.columns, {}
+        columns = self.catalog.columns
+        names: dict[str, list[str]] = {}
         if self.catalog.predictors > 1:
             names |= dict.fromkeys(["slope", "x_mean", "x_sd"], columns.labels["x"])
         if self.catalog.group is not None:

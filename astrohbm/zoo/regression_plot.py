@@ -52,7 +52,8 @@ def plot(model: Any, fit: Fit, ax: "Axes", prob: float) -> None:
 
     names = columns.levels.get("group", [])
     names = names if len(names) <= MAX_COLOURED_GROUPS else []
-    for group, name in list(enumerate(names)) or [(None, "")]:
+    shown_groups: list[tuple[int | None, str]] = list(enumerate(names))
+    for group, name in shown_groups or [(None, "")]:
         curve, scatter = trend(group)
         colour, rows = f"C{group or 0}", slice(None) if group is None else catalog.group == group
         _points(ax, catalog, x, y, rows, "0.3" if group is None else colour)
@@ -119,7 +120,7 @@ def _points(ax: "Axes", catalog: Pairs, x: Any, y: Any, rows: Any, colour: str) 
     detected = index[(x_side == 0) & (y_side == 0)]
     size = float(np.clip(40 / np.sqrt(count), 1.2, 4))
     if count <= MAX_ERROR_BARS:
-        bars = {f"{a}err": [v[1][detected], v[2][detected]] for a, v in (("x", x), ("y", y))}
+        bars: Any = {f"{a}err": [v[1][detected], v[2][detected]] for a, v in (("x", x), ("y", y))}
         alpha = float(np.clip(5 / np.sqrt(count), 0.15, 0.7))
         ax.errorbar(
             x[0][detected], y[0][detected], **bars, fmt="none", color=colour, lw=0.7, alpha=alpha
@@ -134,11 +135,14 @@ def _points(ax: "Axes", catalog: Pairs, x: Any, y: Any, rows: Any, colour: str) 
     for marker, (chosen, label) in kinds.items():
         chosen = chosen[:: 1 + count // MAX_POINTS]
         if chosen.size:
-            style = (
+            style: Any = (
                 {"ms": size, "mew": 0}
                 if label is None
                 else {"ms": 1.5 * size, "mfc": "none", "mew": 0.7}
             )
-            faded = {"alpha": float(np.clip(2000 / count, 0.25, 1)), "rasterized": count > 2000}
+            faded: Any = {
+                "alpha": float(np.clip(2000 / count, 0.25, 1)),
+                "rasterized": count > 2000,
+            }
             label = label if colour in ("0.3", "C0") else None
             ax.plot(x[0][chosen], y[0][chosen], marker, color=colour, label=label, **style, **faded)

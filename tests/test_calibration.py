@@ -1,0 +1,77 @@
+"""Bias and coverage over simulated catalogs. `pytest -m slow -s -k calibration` prints the rows."""
+
+import numpy as np
+import pytest
+from helpers import LINE, assert_covers, censored, pairs, sources, subset
+
+import astrohbm as ahb
+from astrohbm import zoo
+from astrohbm.selection import Threshold
+
+pytestmark = pytest.mark.slow
+SEEDS = range(1000, 1200)
+HARD = {"skewed": True, "x_err": 1.0, "y_err": 1.0, "scatter": 0.5}  # errors equal to the spread
+N = 200
+
+
+def selected(seed, axis, limit):
+    parent = pairs(4 * N, seed, **HARD)
+    kept = subset(parent, np.flatnonzero(parent[axis] > limit)[:N])
+    return kept | {f"{axis}_selection": Threshold(limit)}
+
+
+DESIGNS = {
+    "plain": lambda seed: pairs(N, seed, **HARD),
+    "half of y are limits": lambda seed: censored(pairs(N, seed, **HARD), 0.93),
+    "half lost to a cut on y": lambda seed: selected(seed, "y", 0.93),
+    "a quarter lost to a cut on x": lambda seed: selected(seed, "x", -1.0),
+}
+
+
+def summarise(name, draws, truth, comparison=""):
+    """Print a row of the table in the docs, and check it."""
+    error = np.array([np.median(d) for d in draws]) - truth
+    sd, ranks = np.mean([d.std() for d in draws]), np.array([np.mean(d < truth) for d in draws])
+    bias, noise = error.mean() / sd, error.std() / sd / np.sqrt(len(draws))
+    covered = " | ".join(f"{np.mean(np.abs(ranks - 0.5) < p / 2):.1%}" for p in (0.683, 0.95))
+    print(
+        f"\n| {name} | {truth + error.mean():.3f} | {sd:.3f} | {bias:+.2f} ± {noise:.2f} | {covered} |{comparison}"
+    )
+    assert_covers(ranks)
+    return abs(bias) < 0.15 + 2 * noise
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+def test_slope_calibration(design):
+    slopes, naive, inside = [], [], []
+    for seed in SEEDS:
+        data = DESIGNS[design](seed)
+        fit = ahb.fit(zoo.Regression(**data), seed=seed)
+        assert fit.converged, (seed, fit.problems)
+        slopes.append(fit["slope"])
+        (slope, _), cov = np.polyfit(data["x"], data["y"], 1, cov=True)
+        naive.append(slope)
+        inside.append(abs(slope - LINE["slope"]) < 1.96 * np.sqrt(cov[0, 0]))
+    assert summarise(
+        design, slopes, LINE["slope"], f" {np.mean(naive):.3f} | {np.mean(inside):.0%} |"
+    )
+
+
+@pytest.mark.parametrize("background", ["none", "known", "measured"])
+def test_counts_calibration(background):
+    fits = []
+    for seed in SEEDS:
+        _, exposure, counts = sources(60, seed)
+        rng = np.random.default_rng([1, seed])
+        noise = rng.gamma(9, 5 * exposure) * (background != "none")
+        known = {"background": noise}
+        measured = {"off_counts": rng.poisson(3 * noise), "off_ratio": 3}
+        options = measured if background == "measured" else known
+        fits.append(
+            ahb.fit(
+                zoo.Counts(counts + rng.poisson(noise), exposure=exposure, **options), seed=seed
+            )
+        )
+        assert fits[-1].converged, seed
+    for name, truth in ("flux_mean", 100), ("flux_sd", 30):
+        assert summarise(f"{background} | `{name}`", [fit[name] for fit in fits], truth)
