@@ -154,6 +154,17 @@ def test_simplex_dependent_support_and_deterministic_sites():
     assert_quantiles(fit["twice"] / 2 / fit["p"][:, 0], stats.uniform.cdf, 2000)
 
 
+def test_the_highest_of_many_modes_is_found():
+    def model(t, y):
+        sample("y", dist.Normal(jnp.sin(sample("rate", dist.Uniform(0.1, 10.0)) * t), 0.5), obs=y)
+
+    rng = np.random.default_rng(0)
+    t = rng.uniform(0, 20, 100)
+    for seed in range(10):
+        fit = ahb.fit(model, t, rng.normal(np.sin(6.1 * t), 0.5), seed=seed)
+        assert fit.converged and fit["rate"].mean() == pytest.approx(6.1, abs=0.03)
+
+
 def test_separate_modes_fail_the_verdict():
     def model():
         sample("y", dist.Normal(sample("x", dist.Normal(0.0, 10.0)) ** 2, 1.0), obs=25.0)

@@ -91,9 +91,13 @@ def test_tully_fisher(read):
         "logv", "M_K", x_err="logv_err", y_err="M_K_err", weights="weights", data=table
     )
     fit = ahb.fit(model, seed=0, ess=4000)
-    check(fit, "slope", -9.2, 0.4)
-    check(fit, "intercept", -2.8, 0.9)
+    check(fit, "slope", -9.2, 0.4, within=0.5)
+    check(fit, "intercept", -2.8, 0.9, within=0.5)
     check(fit, "scatter", 0.23, 0.04)
+    # hyperfit's prior is flat in the normal vector, so it grows with the distance from the origin.
+    distance = np.abs(fit["intercept"]) / np.hypot(1, fit["slope"])
+    assert np.average(fit["slope"], weights=distance) == pytest.approx(-9.2, abs=0.05)
+    assert np.average(fit["intercept"], weights=distance) == pytest.approx(-2.8, abs=0.1)
 
 
 def test_fundamental_plane(read):

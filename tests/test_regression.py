@@ -164,6 +164,14 @@ def test_outliers_are_named_and_then_absorbed(seed):
     np.testing.assert_array_equal(np.flatnonzero(fit.members()["outlier_prob"] > 0.5), strays)
 
 
+def test_a_tight_clump_of_outliers_is_never_taken_for_the_relation():
+    for seed in range(25):
+        data = pairs(200, seed)
+        data["y"][:: 4 + seed % 7] += 10
+        fit = ahb.fit(zoo.Regression(**data, outliers=True, components=1), seed=seed)
+        assert_recovers(fit, LINE, sigmas=4.5)
+
+
 def test_outliers_with_leverage_are_named():
     data = pairs(50, x_err=0.1)
     data["x"][:8] += 12

@@ -29,16 +29,19 @@ class Standardise(Messenger):
     """Give each latent site the value `biject(loc + scale * z)`, with its prior's loc and scale.
 
     This makes sampling independent of the user's units, and removes the funnel of a
-    hierarchical prior. `take(name, shape)` supplies `z` and its `Centring`, if any.
+    hierarchical prior. `take(name, shape)` supplies `z` and its `Centring`, if any. With `guess`,
+    a site that offers `infer={"guess": value}` takes that value, and `z` is worked out from it.
     """
 
     def __init__(
         self,
         fn: Callable[[], Any],
         take: Callable[[str, tuple[int, ...]], tuple[Array, Centring | None]],
+        guess: bool = False,
     ) -> None:
         super().__init__(fn)
-        self.take = take
+        self.take, self.guess = take, guess
+        self.coordinates: dict[str, Array] = {}
         self.log_jacobian: Any = 0.0
         self.frames: dict[str, tuple[Array, Array]] = {}
 
@@ -57,6 +60,10 @@ class Standardise(Messenger):
         self.frames[msg["name"]] = loc, log_scale
         if centring is not None:
             loc, log_scale = centring.blend(loc, log_scale, jnp)
+        if self.guess and "guess" in msg["infer"]:
+            guessed = (transform.inv(msg["infer"]["guess"]) - loc) * jnp.exp(-log_scale)
+            z = jnp.where(jnp.isfinite(guessed), guessed, z)  # the prior may exclude the guess
+        self.coordinates[msg["name"]] = z
         free = loc + jnp.exp(log_scale) * z
         msg["value"] = transform(free)
         self.log_jacobian += transform.log_abs_det_jacobian(free, msg["value"]).sum()

@@ -9,6 +9,8 @@ from .target import Target
 MAX_SIZE = 400  # beyond this a dense curvature costs more than it saves
 MAX_SIZE_BY_VALUES = 16  # up to here, differences of values cost less than compiling a gradient
 MAX_ITERATIONS = 60
+MAX_ROUNDS = 4
+LARGE_DATA = 20_000  # elements; beyond this, each extra start costs noticeable time
 STRIDES = np.array([2.5, 1.0, 0.35, 0.07, 0.005])  # multiples of the Newton step to try
 NEGLIGIBLE = 9.0  # a mode this many e-folds of mass below the best one is ignored
 
@@ -28,14 +30,21 @@ class Mode(NamedTuple):
         return bool(np.linalg.norm(np.linalg.solve(self.frame, point - self.point)) < radius)
 
 
-def find_starts(target: Target, rng: np.random.Generator, count: int) -> np.ndarray:
-    """Return `count` points of finite density: the priors' centre, then others around it."""
-    found = np.empty((0, target.size))
-    for reach in (2.0, 2.0, 0.5, 0.05, 5.0, 20.0):
-        points = rng.uniform(-reach, reach, (16 * count if found.size else count, target.size))
-        if not found.size:
-            points[0] = 0.0
-        found = np.concatenate([found, points[np.isfinite(target.log_density(points))]])
+def find_starts(target: Target, rng: np.random.Generator, count: int, pool: int = 0) -> np.ndarray:
+    """Return `count` points of finite density: the program's guess, then others in the priors.
+
+    Half of those are the highest of `pool` more points, if a pool can be afforded.
+    """
+    found, heights = np.empty((0, target.size)), np.empty(0)
+    for attempt, reach in enumerate((2.0, 2.0, 0.5, 0.05, 5.0, 20.0)):
+        points = rng.uniform(-reach, reach, (64 if attempt else count + pool, target.size))
+        if not attempt:
+            points[0] = target.guess()
+        new = target.log_density(points)
+        found, heights = (
+            np.concatenate([found, points[new > -np.inf]]),
+            np.append(heights, new[new > -np.inf]),
+        )
         if len(found) >= count:
             break
     if not len(found):
@@ -44,14 +53,45 @@ def find_starts(target: Target, rng: np.random.Generator, count: int) -> np.ndar
             f"The log probability of {sites} is not finite at any starting point. Look for NaN "
             "in the data, values that the distribution cannot produce, or a scale of zero."
         )
-    return found[np.arange(count) % len(found)]
+    half = count // 2
+    order = np.concatenate([np.arange(len(found))[:half], half + np.argsort(-heights[half:])])
+    return found[np.resize(order, count)]
 
 
-def find_modes(target: Target, starts: np.ndarray) -> list[Mode]:
-    """Return the distinct modes that hold appreciable mass, best first; possibly none."""
-    if target.size > MAX_SIZE or (target.size > MAX_SIZE_BY_VALUES and target.dependent.sum() > 4):
-        return []  # the joint mode of many hierarchical parameters says little about their mass
-    modes: list[Mode] = []
+def explore(target: Target, rng: np.random.Generator, least: int) -> tuple[list[Mode], np.ndarray]:
+    """Return the modes that hold appreciable mass, best first, and at least `least` starts."""
+    cheap = target.program.data_size < LARGE_DATA and target.size <= MAX_SIZE_BY_VALUES
+    count, pool = (2 * least, 128) if cheap else (least, 0)
+    starts = find_starts(target, rng, count, pool)
+    hierarchical = target.size > MAX_SIZE_BY_VALUES and target.dependent.sum() > 4
+    if not 0 < target.size <= MAX_SIZE or hierarchical:
+        return [], starts  # the joint mode of many hierarchical parameters says little
+    modes, highest = _climb(target, starts, [])
+    # Where there is more than one summit, there may be a higher one: look until none is new.
+    known = 1
+    for _ in range(MAX_ROUNDS if target.size <= MAX_SIZE_BY_VALUES else 0):
+        if len(modes) <= known:
+            break
+        known = len(modes)
+        modes, height = _climb(target, find_starts(target, rng, 2 * count, 4 * pool), modes)
+        highest = max(highest, height)
+    if not modes or max(mode.log_density for mode in modes) < highest - NEGLIGIBLE:
+        return [], starts  # some start climbed far higher without settling
+    best, *others = sorted(modes, key=lambda mode: -mode.log_mass)
+    # Modes that differ only in unreported sites, as relabelled components do, count as one.
+    spread = np.linalg.norm(best.frame, axis=1)
+    rivals = [
+        mode
+        for mode in others
+        if mode.log_mass > best.log_mass - NEGLIGIBLE
+        and np.any(np.abs(mode.point - best.point) > spread, where=target.reported)
+    ]
+    return [best, *rivals], starts
+
+
+def _climb(target: Target, starts: np.ndarray, known: list[Mode]) -> tuple[list[Mode], float]:
+    """Return the `known` modes with any that `starts` lead to, and the greatest height reached."""
+    modes = list(known)
     points, heights = starts.copy(), target.log_density(starts)
     frames = np.tile(0.01 * np.eye(target.size), (len(starts), 1, 1))
     best_height, first_found = -np.inf, MAX_ITERATIONS
@@ -69,18 +109,7 @@ def find_modes(target: Target, starts: np.ndarray) -> list[Mode]:
         points, heights, frames = points[going], heights[going], frames[going]
         if not going.any() or iteration > 2 * first_found + 15 or target.monitor.out_of_time:
             break
-    modes.sort(key=lambda mode: -mode.log_mass)
-    if not modes or max(mode.log_density for mode in modes) < best_height - NEGLIGIBLE:
-        return []  # some start climbed far higher without settling
-    best, *others = modes
-    # Modes that differ only in unreported sites, as relabelled components do, count as one.
-    spread = np.linalg.norm(best.frame, axis=1)
-    return [best] + [
-        mode
-        for mode in others
-        if mode.log_mass > best.log_mass - NEGLIGIBLE
-        and np.any(np.abs(mode.point - best.point) > spread, where=target.reported)
-    ]
+    return modes, best_height
 
 
 def _newton_step(

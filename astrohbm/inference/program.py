@@ -31,6 +31,7 @@ class Site(NamedTuple):
     exact: bool = True  # False where the distribution says that its density is approximate
     free_shape: tuple[int, ...] = ()  # of a latent site's unconstrained coordinates
     bounded: bool = False  # from below, so that its coordinate ends in a logarithm
+    guessed: bool = False  # it offers a starting value
     support: Any = None  # only for latent sites inside control flow, which handlers cannot reach
 
     @property
@@ -196,5 +197,6 @@ def _describe(site: dict[str, Any], reached: bool) -> Site:
         return Site("discrete", shape, dtype, plates, family)
     free_shape = biject_to(fn.support).inverse_shape(shape)
     bounded = hasattr(getattr(fn.support, "base_constraint", fn.support), "lower_bound")
+    guessed = "guess" in site["infer"]
     support = None if reached else fn.support
-    return Site("latent", shape, dtype, plates, family, True, free_shape, bounded, support)
+    return Site("latent", shape, dtype, plates, family, True, free_shape, bounded, guessed, support)

@@ -8,7 +8,7 @@ import numpy as np
 from .adaptation import Hamiltonian
 from .diagnostics import MAX_R_HAT, diagnose
 from .independence import Independence
-from .mode import MAX_SIZE_BY_VALUES, find_modes, find_starts
+from .mode import MAX_SIZE_BY_VALUES, explore
 from .monitor import Monitor
 from .program import Program
 from .run import CHAINS, Draws, Run
@@ -18,7 +18,6 @@ MAX_DRAWS_PER_ESS = 100
 MAX_STORED_NUMBERS = 2**28  # 2 GiB of draws
 EASY_EFFICIENCY = 0.05  # of the proposal at the mode, above which plain HMC is tried first
 MIN_HMC_ESS = 0.2  # per draw, below which NUTS takes over
-LARGE_DATA = 20_000  # elements; beyond this, each extra start costs noticeable time
 
 
 def sample(
@@ -45,14 +44,12 @@ def sample(
     most = int(min(MAX_DRAWS_PER_ESS * max(ess, 1000), MAX_STORED_NUMBERS // width)) // CHAINS
 
     monitor.stage("finding the mode", 0)
-    many = program.data_size < LARGE_DATA and target.size <= MAX_SIZE_BY_VALUES
-    starts = find_starts(target, rng, 3 * CHAINS if many else CHAINS)
+    modes, starts = explore(target, rng, CHAINS)
     if target.size == 0:
         values = {name: value[None] for name, value in target.values(starts[:1]).items()}
         stats = {"lp": target.log_density(starts[:1])[None], "diverging": np.zeros((1, 1), bool)}
         return Run(values, stats, diagnose(values), "nothing to sample")
 
-    modes = find_modes(target, starts)
     if modes and preview:
         offsets = np.random.default_rng(seed).uniform(-1.5, 1.5, (16, target.size))
         preview(target.values(modes[0].point + offsets @ modes[0].frame.T))

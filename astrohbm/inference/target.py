@@ -102,6 +102,21 @@ class Target:
                 dependent[part] |= loc[0, part] != loc[1, part]
         return dependent
 
+    def guess(self) -> np.ndarray:
+        """Return the point where sites take the values that they suggest, or their priors' centres."""
+
+        def locate(call: Call) -> Array:
+            call = Standardise(call, lambda _, shape: (jnp.zeros(shape), None), guess=True)
+            handlers.seed(call, 0)()
+            found = (
+                call.coordinates.get(n, jnp.zeros(s.stop - s.start)) for n, s in self.slices.items()
+            )
+            return jnp.hstack([*map(jnp.ravel, found)])
+
+        if not any(site.guessed for site in self.program.sites.values()):
+            return np.zeros(self.size)
+        return np.asarray(self.program.compiled("guess", locate)())
+
     def undefined_sites(self, point: np.ndarray) -> list[str]:
         """Name the sites whose log probability at `point` is not finite."""
 

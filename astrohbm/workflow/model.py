@@ -38,7 +38,7 @@ class Model(Tree):
     and `observe`. Whatever else `__call__` reads must be listed in `traced` or `static`.
     """
 
-    traced: tuple[str, ...] = ("catalog", "priors")
+    traced: tuple[str, ...] = ("catalog", "priors", "guesses")
     static: tuple[str, ...] = ("shapes", "observing")
     pure = True  # no user code inside, so equal structure means equal compiled code
     observing = True
@@ -58,6 +58,9 @@ class Model(Tree):
             valid = [valid for valid in parameters if not valid.startswith("_")]
             raise ValueError(unknown("prior", name, valid))
         self.priors: dict[str, Any] = {}
+        self.guesses: dict[
+            str, Any
+        ] = {}  # starting values, where the priors' centres would mislead
         for name, parameter in parameters.items():
             if name not in given and parameter.default is None:
                 raise ValueError(f"{name!r} has no default prior; give one in priors=.")
@@ -73,9 +76,9 @@ class Model(Tree):
                 prior = prior.distribution(values, shape)
             if isinstance(prior, dist.Distribution):
                 batch = shape[: len(shape) - prior.event_dim]
-                values[name] = numpyro.sample(
-                    name, prior.expand(batch).to_event() if batch else prior
-                )
+                prior = prior.expand(batch).to_event() if batch else prior
+                infer = {"guess": self.guesses[name]} if name in self.guesses else None
+                values[name] = numpyro.sample(name, prior, infer=infer)
             else:
                 values[name] = numpyro.deterministic(name, jnp.broadcast_to(prior, shape))
         return values

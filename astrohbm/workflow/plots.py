@@ -52,7 +52,9 @@ def plot_corner(fit: "Fit", names: Sequence[str] | None) -> "Figure":
         visuals={"scatter": {"size": 4, "alpha": 0.25, "width": 0, "rasterized": True}},
         figure_kwargs={"figsize": (side, side), "layout": "constrained"},
     )
-    return _finished(grid)
+    figure = _finished(grid)
+    figure.axes[0].set(yticks=[], ylabel="")  # ArviZ labels this density with its parameter's name
+    return figure
 
 
 def plot_trace(fit: "Fit", names: Sequence[str] | None) -> "Figure":

@@ -43,7 +43,7 @@ class CorrelatedRegression(Model):
         self.refuse(unsupported)
         self.catalog = CorrelatedPairs(x, y, cov=cov, x_err=x_err, data=data, missing=missing)
         independent = self._independent(priors)
-        self.priors, self.shapes = independent.priors, independent.shapes
+        self.priors, self.shapes, self.guesses = independent.priors, independent.shapes, {}
 
     def __call__(self) -> None:
         values = self.sample()

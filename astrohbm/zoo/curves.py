@@ -34,6 +34,10 @@ class Curve(Tree):
         """Return the curve for one set of parameter values."""
         raise NotImplementedError
 
+    def through(self, intercept: Any, slope: Any, scales: Scales) -> dict[str, Any]:
+        """Return parameter values that give this line, if there are any."""
+        return {}
+
     def arguments(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.traced + self.static}
 
@@ -46,6 +50,9 @@ class Line(Curve):
 
     def at(self, values: Mapping[str, Any]) -> populations.Line:
         return populations.Line(values["intercept"], values["slope"])
+
+    def through(self, intercept: Any, slope: Any, scales: Scales) -> dict[str, Any]:
+        return {"intercept": intercept, "slope": slope}
 
 
 class Polynomial(Curve):
@@ -79,6 +86,9 @@ class Polynomial(Curve):
 
         return polynomial
 
+    def through(self, intercept: Any, slope: Any, scales: Scales) -> dict[str, Any]:
+        return {"c0": intercept + slope * self.pivot, "c1": slope}
+
 
 class PowerLaw(Curve):
     """y = 10^log10_amplitude (x / pivot)^index, with `scatter` in dex.
@@ -102,6 +112,9 @@ class PowerLaw(Curve):
         index = values["index"]
         return populations.Line(values["log10_amplitude"] - index * jnp.log10(self.pivot), index)
 
+    def through(self, intercept: Any, slope: Any, scales: Scales) -> dict[str, Any]:
+        return {"log10_amplitude": intercept + slope * np.log10(self.pivot), "index": slope}
+
 
 class BrokenLine(Curve):
     """Slopes `slope_low` and `slope_high` that meet at (`x_break`, `y_break`)."""
@@ -117,6 +130,10 @@ class BrokenLine(Curve):
     def at(self, values: Mapping[str, Any]) -> Callable[[Any], Any]:
         x_break, y_break, low, high = (values[name] for name in self.names)
         return lambda x: y_break + jnp.where(x < x_break, low, high) * (x - x_break)
+
+    def through(self, intercept: Any, slope: Any, scales: Scales) -> dict[str, Any]:
+        guesses = scales.x_centre, intercept + slope * scales.x_centre, slope, slope
+        return dict(zip(self.names, guesses, strict=True))
 
 
 class BrokenPowerLaw(BrokenLine):

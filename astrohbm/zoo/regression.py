@@ -148,6 +148,9 @@ class Regression(Model):
                 f"The curve's parameter {name!r} is one of the model's own; rename it."
             )
         self.set_priors(shape | rest, priors)
+        if outliers or student_t:  # start on the relation, lest the outliers be mistaken for it
+            intercept, slope, scatter = screening.robust_line(catalog)
+            self.guesses = curve.through(intercept, slope, scales) | {"scatter": scatter}
         self.groups = groups.Groups(count, groups.varying(self.priors))
 
     def __call__(self) -> None:
@@ -294,10 +297,10 @@ class Regression(Model):
         if self.options["student_t"]:
             found["dof"] = Parameter(Prior("Gamma", 2, 0.1, nuisance=True), low=0)
         if self.options["outliers"]:
-            # Outliers spread more than the catalog does, or they could pass for the relation.
+            # Outliers are the minority and spread more than the catalog, or they could pass for the relation.
             width = Prior("LogNormal", np.log(2 * spread), 0.5, nuisance=True)
             found |= {
-                "outlier_fraction": Parameter(Prior("Beta", 1, 6, nuisance=True), low=0, high=1),
+                "outlier_fraction": Parameter(Prior("Uniform", 0, 0.5), low=0, high=1),
                 "outlier_mean": Parameter(Prior("Normal", scales.y_centre, spread, nuisance=True)),
                 "outlier_sd": Parameter(width, low=0),
             }

@@ -40,8 +40,11 @@ def plot(model: Any, fit: Fit, ax: "Axes", prob: float) -> None:
         x, line = (rough @ slope, err, err), _span(rough @ slope)
         direction = np.cov(rough.T) @ slope
         grid = model.centre + np.outer(line - model.centre @ slope, direction / (direction @ slope))
-        terms = (f"{b:+.3g} {name}" for b, name in zip(slope, columns.labels["x"], strict=True))
-        x_label = literal(" ".join(terms).lstrip("+"))
+        terms = (
+            f"{'+' if b > 0 else '−'} {abs(b):.3g} {name}"
+            for b, name in zip(slope, columns.labels["x"], strict=True)
+        )
+        x_label = literal(" ".join(terms).removeprefix("+ "))
 
     def shown(values: Any, axis: str) -> Any:
         return 10**values if axis in catalog.log else values
@@ -102,10 +105,8 @@ def plot(model: Any, fit: Fit, ax: "Axes", prob: float) -> None:
         if np.ndim(limit := columns.arrays.get(f"{axis}_limit", [])) == 0:
             draw_line(limit, color="0.5", ls=":", label=f"selection on {axis}")
     ax.set(xlabel=x_label, ylabel=literal(columns.label("y"), columns.units["y"][0]))
-    ax.legend(
-        frameon=False,
-        loc="upper left" if curve[:, -1].mean() > curve[:, 0].mean() else "upper right",
-    )
+    corner = "upper left" if curve[:, -1].mean() > curve[:, 0].mean() else "upper right"
+    ax.legend(frameon=False, loc="best" if len(catalog) <= MAX_ERROR_BARS else corner)
 
 
 def _span(x: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.special import stdtr
 
+from ..catalogs import Pairs
 from ..tables import list_rows
 from ..workflow import Fit
 from .scales import rough_values
@@ -44,10 +45,13 @@ def doubts(model: "Regression", fit: Fit) -> list[str]:
         if catalog.coupling is not None:  # the part of the y error that moves along the curve
             noise = noise - (up - down) * catalog.coupling[i] * x_err[:, i]
     shape = (scatter / scatter.mean()) ** 2 if scatter.mean() > 0 else np.ones_like(noise)
-    design = np.column_stack([x, curve])[usable]
+    # Limits and selection bend the trend of the detections, and narrow their core but not their tail.
+    trimmed = catalog.y_cut is not None or catalog.side("y").any()
+    design = np.column_stack([x, curve, *[(curve - curve.mean()) ** 2] * bool(trimmed)])[usable]
     sigmas = _robust_sigmas(design, y[usable, 0], np.maximum(noise, 0)[usable], shape[usable])
-    # A robust scale is worth about 0.4 of the rows, and the t quantile allows for its noise.
-    dof = 0.4 * (len(sigmas) - x.shape[1] - 1)
+    sigmas /= 1.2 if trimmed else 1
+    # A robust scale is worth about half of the rows, and the t quantile allows for its noise.
+    dof = 0.5 * (len(sigmas) - x.shape[1] - 1)
     chance = 2 * len(sigmas) * stdtr(dof, -np.abs(sigmas))
     if chance.min() > FALSE_ALARM:
         return []
@@ -57,6 +61,29 @@ def doubts(model: "Regression", fit: Fit) -> list[str]:
         f"The relation cannot explain {rows} (counting from 0), up to {np.abs(sigmas).max():.0f}σ "
         "from a robust fit. Check them, or refit with outliers=True."
     ]
+
+
+def robust_line(catalog: Pairs) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the intercept, slope and spread of a line through most of the detections."""
+    detected = catalog.side("y") == 0
+    x, y = (rough_values(catalog, axis)[0][detected if detected.any() else ...] for axis in "xy")
+    few, centre, spread = _spread_out(y[:, 0]), x.mean(axis=0), x.std(axis=0) + 1e-300
+    design = np.column_stack([np.ones(len(few)), (x[few] - centre) / spread])
+    line, miss = _least_median(design, y[few, 0])
+    slope = line[1:] / spread
+    return line[0] - slope @ centre, slope.squeeze(), np.maximum(1.5 * miss, 0.01 * y.std())
+
+
+def _spread_out(y: np.ndarray) -> np.ndarray:
+    return np.argsort(y)[np.linspace(0, len(y) - 1, min(len(y), MAX_SEARCHED_ROWS)).astype(int)]
+
+
+def _least_median(design: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, float]:
+    """Return the best of many exact fits to a few rows, and its median absolute residual."""
+    picks = np.random.default_rng(0).integers(len(y), size=(TRIALS, design.shape[1]))
+    trials = (np.linalg.pinv(design[picks]) @ y[picks][..., None])[..., 0]
+    misses = np.median(np.abs(y - trials @ design.T), axis=1)
+    return trials[np.argmin(misses)], misses.min()
 
 
 def _robust_sigmas(
@@ -69,23 +96,25 @@ def _robust_sigmas(
     y = y - np.median(y)
     floor = (1e-9 * y.std()) ** 2 + 1e-300
 
-    few = np.argsort(y)[np.linspace(0, len(y) - 1, min(len(y), MAX_SEARCHED_ROWS)).astype(int)]
-    picks = few[np.random.default_rng(0).integers(len(few), size=(TRIALS, design.shape[1]))]
-    trials = np.linalg.pinv(design[picks]) @ y[picks][..., None]
-    misses = np.median(np.abs(y[few] - (design[few] @ trials)[..., 0]), axis=1)
-    residual = y - design @ trials[np.argmin(misses), :, 0]
+    few = _spread_out(y)
+    residual = y - design @ _least_median(design[few], y[few])[0]
 
-    scatters = np.abs(residual[few]).max() * np.geomspace(1e-5, 1, 120)[:, None]
-    for _ in range(4):
-        # The smallest scatter at which half of the rows lie within 0.6745σ.
-        typical = np.median(
-            residual[few] ** 2 / (noise[few] + scatters**2 * shape[few] + floor), axis=1
-        )
-        variance = noise + scatters[np.argmax(typical <= 0.6745**2), 0] ** 2 * shape + floor
+    scatters = np.abs(residual[few]).max() * np.geomspace(1e-5, 2, 300)[:, None]
+    variance = None
+    for _ in range(5):
+        squares = residual[few] ** 2 / (noise[few] + scatters**2 * shape[few] + floor)
+        # Take the smallest scatter that explains the median, and later all rows within 3σ.
+        if variance is None:
+            enough = np.median(squares, axis=1) <= 0.455
+        else:
+            near = (residual**2 < 9 * variance)[few]
+            enough = squares[:, near].sum(axis=1) <= 0.973 * (near.sum() - design.shape[1])
+        variance = noise + scatters[np.argmax(enough), 0] ** 2 * shape + floor
         weighted = design * ((residual**2 < 9 * variance) / variance)[:, None]
         inverse = np.linalg.pinv(weighted.T @ design)
         residual = y - design @ (inverse @ (weighted.T @ y))
     sigmas = residual / np.sqrt(variance + ((design @ inverse) * design).sum(axis=1))
     # Limits and selection skew the residuals, so each side keeps a scale of its own.
     low, middle, high = np.quantile(sigmas[np.abs(sigmas) < 4], [0.16, 0.5, 0.84])
-    return sigmas / np.maximum(np.where(sigmas > middle, high - middle, middle - low), 1)
+    side = np.where(sigmas > middle, high - middle, middle - low)
+    return sigmas / np.maximum(side - 1 / np.sqrt(len(y)), 1)
