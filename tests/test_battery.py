@@ -179,6 +179,9 @@ def test_a_template_has_its_zoo_models_density_and_members(name):
         | ({"components": 1} if name == "regression" else {})
     )
     assert log_density(twin, (), {}, values)[0] == pytest.approx(float(total), abs=1e-8)
+    with compilations() as compiled:
+        ahb.fit(template, type(catalog)(**catalog.arguments()), seed=0)
+    assert not compiled
     ours, theirs = fit.members(), ahb.fit(model, seed=0).members()
     assert ours.colnames == theirs.colnames
     assert np.all(np.abs(ours.columns[1] - theirs.columns[1]) < 0.2 * theirs.columns[2])

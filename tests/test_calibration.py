@@ -34,9 +34,8 @@ def summarise(name, draws, truth, comparison=""):
     sd, ranks = np.mean([d.std() for d in draws]), np.array([np.mean(d < truth) for d in draws])
     bias, noise = error.mean() / sd, error.std() / sd / np.sqrt(len(draws))
     covered = " | ".join(f"{np.mean(np.abs(ranks - 0.5) < p / 2):.1%}" for p in (0.683, 0.95))
-    print(
-        f"\n| {name} | {truth + error.mean():.3f} | {sd:.3f} | {bias:+.2f} ± {noise:.2f} | {covered} |{comparison}"
-    )
+    figures = f"{truth + error.mean():.3f} | {sd:.3f} | {bias:+.2f} ± {noise:.2f}"
+    print(f"\n| {name} | {figures} | {covered} |{comparison}")
     assert_covers(ranks)
     return abs(bias) < 0.15 + 2 * noise
 

@@ -12,6 +12,8 @@ from helpers import pairs, subset
 
 import astrohbm as ahb
 from astrohbm import zoo
+from astrohbm.catalogs import Asymmetric
+from astrohbm.selection import Threshold
 
 DATA = {name: np.round(8 * column) for name, column in pairs(40).items()}
 NAMES = {name: name for name in DATA}
@@ -109,6 +111,39 @@ def test_errors_are_converted_and_results_carry_units():
     assert fit.predict([3000.0] * u.m)["y_mean"][0] == pytest.approx(fit.predict(3.0)["y_mean"][0])
     with pytest.raises(ValueError, match="'s', which cannot be converted to 'km'"):
         zoo.Regression(**NAMES | {"x_err": 1 * u.s}, data=table)
+
+
+def test_logarithmic_units_keep_their_zero_point():
+    dex = {"x": DATA["x"] / 8 * u.dex(u.Msun), "y": DATA["y"] / 8 * u.dex(u.Jy)}
+    model = zoo.Regression(**dex, y_err=0.3 * u.dex, y_selection=Threshold(-8 * u.dex(u.kJy)))
+    assert model.catalog.y_cut.limit == pytest.approx(-5)
+    fit, mass = ahb.fit(model, seed=0), 1 * u.dex(u.Msun)
+    assert fit.predict(mass.to(u.dex(u.kg)))["y_mean"][0] == pytest.approx(
+        fit.predict(mass)["y_mean"][0]
+    )
+
+
+def test_every_argument_minds_its_unit():
+    x, y = DATA["x"] * u.km, DATA["y"] * u.km
+    assert zoo.Regression(x, y, cov=np.eye(2) * 4e4 * u.m**2).catalog.y_err[0] == pytest.approx(0.2)
+    between = zoo.CorrelatedRegression(x, y, cov=np.eye(40) * 1e6 * u.m**2)
+    assert between.catalog.matrix[0, 0] == pytest.approx(1)
+    lopsided = zoo.Regression(**DATA | {"y_err": Asymmetric(0.1 * u.Jy, 200 * u.mJy)})
+    assert lopsided.catalog.y_axis.high == pytest.approx(0.2)
+    areas = 1 * u.arcmin**2 / (360 * u.arcsec**2)
+    assert zoo.Counts(
+        [3] * u.ct, off_counts=[4] * u.ct, off_ratio=areas
+    ).catalog.off_ratio == pytest.approx(10)
+    with pytest.raises(ValueError, match="Multiply a rate"):
+        zoo.Counts([3], exposure=10 * u.s, background=0.1 * u.ct / u.s)
+    with pytest.raises(ValueError, match="cov as plain numbers"):
+        zoo.Regression(x, DATA["y"] * u.s, cov=np.eye(2) * u.km**2)
+
+
+def test_a_table_of_predictors_keeps_its_names_and_units():
+    predictors = QTable({"radius": DATA["x"] * u.km, "age": DATA["x_err"] * u.yr})
+    columns = zoo.Regression(predictors, DATA["y"]).catalog.columns
+    assert columns.labels["x"] == ["radius", "age"] and columns.units["x"] == [u.km, u.yr]
 
 
 def test_later_changes_to_the_users_arrays_do_not_reach_the_model():

@@ -6,14 +6,19 @@ import sys
 
 import arviz_base
 import arviz_stats
+import astropy.units as u
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
+from astropy.table import Table
 from helpers import assert_quantiles, compilations, grid_cdf, run_python
 from numpyro import sample
 from numpyro.contrib.control_flow import scan
+from numpyro.infer.reparam import CircularReparam
 from scipy import stats
 
 import astrohbm as ahb
@@ -208,11 +213,48 @@ def test_new_data_compile_nothing_but_a_changed_global_does():
     def model():
         normal_mean(y)
 
-    for value in (0.0, 5.0):
-        y = np.full(100, value)
-        with compilations() as compiled:
-            assert ahb.fit(model, seed=0)["mean"].mean() == pytest.approx(value, abs=0.02)
-        assert compiled
+    y = np.random.default_rng(0).normal(size=20000)
+    for value in (0.0, 20000.0):
+        y[12345] = value  # deep inside an array too long to print
+        assert ahb.fit(model, seed=0)["mean"].mean() == pytest.approx(y.mean(), abs=0.002)
+
+    for shift in np.zeros(100), np.ones(100):  # a constant inside the user's own jit
+        centre = jax.jit(lambda mean, shift=shift: mean + shift)
+
+        def nested(centre=centre):
+            sample("y", dist.Normal(centre(sample("mean", dist.Normal(0.0, 10.0))), 1.0), obs=0.0)
+
+        assert ahb.fit(nested, seed=0)["mean"].mean() == pytest.approx(-shift[0], abs=0.02)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        pd.DataFrame,
+        Table,
+        lambda d: {"y": pd.Series(d["y"])},
+        lambda d: {"y": np.array(d["y"], ">f8")},
+        dict,
+    ],
+)
+def test_a_program_may_read_columns_from_a_table(table):
+    fit = ahb.fit(lambda data: normal_mean(data["y"]), table({"y": [1, 2.5, 2.5]}), seed=0)
+    assert fit["mean"].mean() == pytest.approx(2, abs=0.1)
+
+
+def test_numpyro_idioms():
+    def model(y):
+        angle = sample("angle", dist.VonMises(0.0, 2.0))
+        noise = dist.Normal(sample("draw", dist.Normal(0.0, 10.0)), numpyro.param("sd", 1.0))
+        with numpyro.plate("row", 3):
+            sample("y", noise, obs=jnp.nan_to_num(y), obs_mask=~jnp.isnan(y))
+        numpyro.deterministic("root", jnp.sqrt(angle))
+
+    wrapped = numpyro.handlers.reparam(model, {"angle": CircularReparam()})
+    fit = ahb.fit(wrapped, np.array([1.0, np.nan, 3.0]), seed=0)
+    assert fit.converged and fit["y"][:, 1].std() == pytest.approx(np.sqrt(1.5), rel=0.1)
+    assert "sd is a numpyro.param" in fit.warnings[0] and "root is NaN" in fit.warnings[1]
+    np.testing.assert_array_equal(fit.idata["posterior"]["draw_"].values.ravel(), fit["draw"])
 
 
 def test_a_program_may_use_numpy_on_its_data():
@@ -228,6 +270,7 @@ def test_a_program_may_use_numpy_on_its_data():
     [
         (normal_mean, (np.array([1.0, np.nan]),), "'y' is not finite|Out-of-support"),
         (normal_mean, (np.ma.array([1.0, -99], mask=[0, 1]),), "masked in row 1"),
+        (lambda y, err: None, ([1] * u.Jy, 5 * u.mJy), "in Jy and Argument 2 in mJy"),
         (lambda: sample("k", dist.Bernoulli(0.5)), (), "'k' is discrete"),
         (
             lambda: numpyro.factor("f", jnp.sqrt(0 * sample("s", dist.HalfNormal(1.0)))),

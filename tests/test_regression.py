@@ -271,6 +271,17 @@ def test_groups_are_recovered_and_predicted():
         fit.predict([0.0], group=["z"])
 
 
+def test_groups_selection_limits_and_outliers_together():
+    data = pairs(300) | {"group": np.arange(300.0) % 5}
+    data = censored(subset(data, data["x"] > -1), 0.6)
+    shared = {"slope_sd": 0, "x_mean_sd": 0.1}
+    fit = ahb.fit(
+        zoo.Regression(**data, x_selection=Threshold(-1), outliers=True, priors=shared), seed=0
+    )
+    assert_recovers(fit, LINE)
+    assert fit.predict(0.0, group=1)["y_mean"][0] == pytest.approx(1, abs=0.2)
+
+
 SOME = np.arange(30) < 5
 TWO = {"x": np.random.default_rng(0).normal(size=(30, 2)), "x_err": 0.1}
 LOW = Threshold(-20)
@@ -285,6 +296,7 @@ LOW = Threshold(-20)
         ({"x": TWO["x"][:, [0, 0]], "x_err": 0}, "linearly dependent"),
         ({"y_selection": Threshold(1.0)}, "above the limit of its selection.*rows"),
         ({"log": "y", "y_err": 0}, "must be positive, or have an error"),
+        ({"log": "y", "upper": np.arange(30) > 3, "limits": "true"}, "must be positive, or have"),
         ({"curve": lambda x, a: a * x}, "'a' has no default prior"),
         ({"curve": lambda x, scatter: x, "priors": {"scatter": 1}}, "rename it"),
         ({"group": np.zeros(30)}, "from 2 to"),

@@ -10,7 +10,7 @@ from jax import Array
 from jax.scipy.linalg import solve_triangular
 
 from ..populations import Relation
-from ..tables import Columns
+from ..tables import Columns, plain_covariance
 from .base import Catalog, Marginal
 from .members import NormalMixture
 from .normal import LOG_2PI
@@ -53,7 +53,7 @@ class CorrelatedPairs(Catalog):
         self.columns = columns = Columns(data, missing)
         columns.add("x", x)
         columns.add("y", y)
-        columns.add("x_err", x_err, like="x")
+        columns.add("x_err", x_err, like="x", kind="difference")
         columns.require("x_err", ~(columns["x_err"] < 0), "must not be negative")
         count = columns.length
         columns.finish()
@@ -63,6 +63,7 @@ class CorrelatedPairs(Catalog):
                 f"{(2 * count,) * 2} for x and y."
             )
         joint, noisy = len(cov) > count, bool(np.any(columns["x_err"]))
+        cov = plain_covariance(cov, columns.units["x"] * joint + columns.units["y"])
         if joint and noisy:
             raise ValueError("A (2N, 2N) cov holds the x errors; leave out x_err.")
         if len(cov) > (most := MAX_DENSE if joint or noisy else MAX_OBJECTS):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..selection import Threshold
-from ..tables import Columns, list_rows
+from ..tables import Columns, list_rows, plain_covariance
 from .normal import Factor, Matrix
 
 
@@ -39,7 +39,7 @@ class PoissonErrors:
 def add_limits(columns: Columns, upper: tuple[str, Any], lower: tuple[str, Any]) -> Any:
     """Read two flag arguments, each as (name, value). Return which rows are limits."""
     for name, value in upper, lower:
-        columns.add(name, value, flag=True)
+        columns.add(name, value, kind="flag")
     flags = [columns.arrays.get(name, 0) == 1 for name, _ in (upper, lower)]
     rule = f"must not be set together with {lower[0]}="
     columns.require(upper[0], ~np.logical_and(*flags), rule, show=False)
@@ -52,7 +52,9 @@ def add_errors(columns: Columns, axis: str, err: Any, is_limit: Any) -> None:
     if isinstance(err, Asymmetric):
         parts = {f"{axis}_err": err.low, f"{axis}_err_high": err.high}
     for name, value in parts.items():
-        columns.add(name, value, ndim=2 if axis == "x" else 1, like=axis, blanks=True)
+        columns.add(
+            name, value, ndim=2 if axis == "x" else 1, like=axis, kind="difference", blanks=True
+        )
         columns.require_present(name, excused=is_limit)
         remedy = "Give the size of each error; if these mean 'missing', mask them"
         columns.require(name, ~(columns[name] < 0), "must not be negative", remedy)
@@ -88,7 +90,7 @@ def add_threshold(columns: Columns, axis: str, threshold: Threshold | None) -> N
     if columns[axis].ndim > 1:
         raise ValueError("Several predictors together with x_selection is not supported.")
     columns.add(f"{axis}_limit", threshold.limit, like=axis)
-    columns.add(f"{axis}_softness", threshold.softness, like=axis)
+    columns.add(f"{axis}_softness", threshold.softness, like=axis, kind="difference")
     softness = columns[f"{axis}_softness"]
     columns.require(f"{axis}_softness", ~(softness < 0), "must not be negative")
     margin = (columns[axis] - columns[f"{axis}_limit"]) * (1 if threshold.keep == "above" else -1)
@@ -102,8 +104,9 @@ def add_threshold(columns: Columns, axis: str, threshold: Threshold | None) -> N
 
 def add_covariance(columns: Columns, cov: Any, size: int) -> None:
     """Read and check one (size, size) covariance per row, or one for all rows."""
+    cov = plain_covariance(cov, columns.units["x"] + columns.units["y"])
     if not isinstance(cov, str) and np.shape(cov) == (size, size):
-        cov = np.broadcast_to(cov, (columns.length, size, size))
+        cov = np.broadcast_to(cov, (columns.length or 1, size, size))
     columns.add("cov", cov, ndim=3)
     matrix = columns["cov"]
     if matrix.shape[1:] != (size, size):

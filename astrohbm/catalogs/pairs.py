@@ -106,9 +106,9 @@ class Pairs(Catalog):
                     errors.add_errors(columns, axis, err, is_limit)
                 errors.add_threshold(columns, axis, cut)
         self._add_correlation(xy_corr, cov)
-        self._require_positive_for_log()
+        self._require_positive_for_log(on_true=limits == "true")
         columns.add_categories("group", group)
-        columns.add("weights", weights)
+        columns.add("weights", weights, kind="number")
         if weights is not None:
             columns.require("weights", ~(columns["weights"] <= 0), "must be positive")
         columns.finish()
@@ -188,7 +188,7 @@ class Pairs(Catalog):
 
     def _add_correlation(self, xy_corr: Any, cov: Any) -> None:
         columns = self.columns
-        columns.add("xy_corr", 0 if xy_corr is None else xy_corr, blanks=True)
+        columns.add("xy_corr", 0 if xy_corr is None else xy_corr, kind="number", blanks=True)
         limit = sum(columns.arrays.get(name, 0) == 1 for names in LIMITS.values() for name in names)
         columns.require_present("xy_corr", excused=np.greater(limit, 0))
         columns.require("xy_corr", ~(np.abs(columns["xy_corr"]) > 1), "must be between -1 and 1")
@@ -202,12 +202,18 @@ class Pairs(Catalog):
                 )
             errors.add_covariance(columns, cov, self.predictors + 1)
 
-    def _require_positive_for_log(self) -> None:
+    def _require_positive_for_log(self, on_true: bool) -> None:
         columns = self.columns
         for axis in self.log:
-            if f"{axis}_err" in columns and "cov" not in columns:
-                possible = ~((columns[axis] <= 0) & (columns[f"{axis}_err"] == 0))
-                columns.require(axis, possible, "must be positive, or have an error, on a log axis")
+            if f"{axis}_err" not in columns or (axis == "x" and self.predictors > 1):
+                continue
+            corner = 0 if axis == "x" else -1
+            err = columns["cov"][:, corner, corner] if "cov" in columns else columns[f"{axis}_err"]
+            bound = on_true & (
+                sum(columns.arrays.get(name, 0) for name in LIMITS[axis]) > np.zeros(())
+            )
+            possible = ~((columns[axis] <= 0) & ((err == 0) | bound))
+            columns.require(axis, possible, "must be positive, or have an error, on a log axis")
 
     def _settle_limits(self, on_true: bool) -> None:
         columns = self.columns

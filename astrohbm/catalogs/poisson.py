@@ -24,7 +24,7 @@ def add_counts(
     if (off_counts is None) != (off_ratio is None):
         raise ValueError("off_counts and off_ratio (off-region over on-region size) go together.")
     for name, value in (on, counts), ("off_counts", off_counts):
-        columns.add(name, value)
+        columns.add(name, value, kind="value" if name == on else "number")
         if name in columns:
             n = columns[name]
             columns.require(name, ~(n < 0), "must not be negative", RAW_COUNTS)
@@ -33,12 +33,12 @@ def add_counts(
             columns.require(name, whole, "must be whole numbers", RAW_COUNTS, droppable=False)
             columns.require(name, ~(n > MAX_COUNTS), f"must be at most {MAX_COUNTS:g}")
             columns.arrays[name] = np.round(n)
-    columns.add("background", 0 if background is None else background)
+    columns.add("background", 0 if background is None else background, kind="number")
     columns.require("background", columns["background"] >= 0, "must not be negative")
     if off_counts is not None:
         if np.any(columns["background"] > 0):
             raise ValueError("Give a known background= or a measured off_counts=, not both.")
-        columns.add("off_ratio", off_ratio)
+        columns.add("off_ratio", off_ratio, kind="number")
         columns.require("off_ratio", columns["off_ratio"] > 0, "must be positive")
 
 

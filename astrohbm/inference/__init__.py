@@ -1,10 +1,20 @@
 """NumPyro program in, draws out. Nothing here knows any astronomy."""
 
 from .coordinates import innermost
-from .diagnostics import diagnose, scalars
+from .diagnostics import diagnose, is_reported, scalars
 from .monitor import Monitor
 from .program import Call, Program
 from .run import Run
 from .sample import sample
 
-__all__ = ["Call", "Monitor", "Program", "Run", "diagnose", "innermost", "sample", "scalars"]
+__all__ = [
+    "Call",
+    "Monitor",
+    "Program",
+    "Run",
+    "diagnose",
+    "innermost",
+    "is_reported",
+    "sample",
+    "scalars",
+]

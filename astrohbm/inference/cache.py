@@ -1,6 +1,7 @@
 """Compiled code, kept in memory for refits and on disk for later processes."""
 
 import functools
+import hashlib
 import os
 import threading
 from collections import OrderedDict
@@ -10,11 +11,13 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 import platformdirs
 from jax.experimental.compilation_cache import compilation_cache
 
 MAX_IN_MEMORY = 64
 MAX_DISK_BYTES = 2**28
+RULES = ("_fun", "_thunk", "bwd", "out_trees")  # parameters of custom_jvp and custom_vjp
 CPU_OPTIONS = {
     # LLVM's higher levels take half as long again to compile and run these kernels no faster.
     "xla_backend_optimization_level": 1,
@@ -40,6 +43,47 @@ def remembered(key: Hashable, make: Callable[[], Any]) -> Any:
         if len(_compiled) > MAX_IN_MEMORY:
             _compiled.popitem(last=False)
     return made
+
+
+def fingerprint(jaxpr: Any) -> bytes:
+    """Digest traced code with the values of all its constants, which its printed forms omit."""
+    digest = hashlib.sha256()
+
+    def add(value: Any) -> None:
+        if hasattr(value, "eqns"):
+            walk(value)
+        elif isinstance(value, list | tuple):
+            digest.update(b"(%d" % len(value))
+            for item in value:
+                add(item)
+        elif hasattr(value, "dtype") and hasattr(value, "shape"):
+            is_key = jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+            array = np.asarray(jax.random.key_data(value) if is_key else value)
+            digest.update(f"{array.dtype}{array.shape}".encode() + array.tobytes())
+        else:
+            digest.update(repr(value).encode())
+
+    def walk(code: Any) -> None:
+        add(list(getattr(code, "consts", ())))
+        code = getattr(code, "jaxpr", code)
+        names = {var: i for i, var in enumerate([*code.constvars, *code.invars])}
+        for eqn in code.eqns:
+            add(
+                [
+                    eqn.primitive.name,
+                    *(v.val if hasattr(v, "val") else f"v{names[v]}" for v in eqn.invars),
+                ]
+            )
+            if "callback" in eqn.primitive.name:
+                digest.update(os.urandom(16))  # Python code that may do anything
+            # Derivative rules are new objects at each trace, and cannot change the density.
+            add([item for item in eqn.params.items() if not item[0].endswith(RULES)])
+            for var in eqn.outvars:
+                names[var] = len(names)
+        add([v.val if hasattr(v, "val") else f"v{names[v]}" for v in code.outvars])
+
+    walk(jaxpr)
+    return digest.digest()
 
 
 def compile_for(function: Callable[..., Any], *example: Any) -> Future[Any]:

@@ -68,6 +68,9 @@ class Standardise(Messenger):
         msg["value"] = transform(free)
         self.log_jacobian += transform.log_abs_det_jacobian(free, msg["value"]).sum()
         self.log_jacobian += log_scale.sum()
+        if msg["name"].endswith("_unobserved") and shape == prior.batch_shape:
+            # `obs_mask` leaves the entries that were observed with no density at all.
+            self.log_jacobian -= jnp.where(prior.log_prob(msg["value"]) == 0, z**2 / 2, 0).sum()
 
 
 def innermost(prior: Any) -> Any:

@@ -47,11 +47,16 @@ class Diagnostics(NamedTuple):
         return found
 
 
+def is_reported(name: str) -> bool:
+    """Whether a site counts in the verdict. NumPyro's unwrapped angles drift freely by design."""
+    return not (name.startswith("_") or name.endswith("_unwrapped"))
+
+
 def scalars(values: Mapping[str, np.ndarray]) -> tuple[list[str], list[np.ndarray]]:
-    """Split reported sites into labelled (chain, draw) arrays. Names starting with _ are not."""
+    """Split reported sites into labelled (chain, draw) arrays."""
     labels, arrays = [], []
     for name, draws in values.items():
-        if not name.startswith("_"):
+        if is_reported(name):
             for index in np.ndindex(draws.shape[2:]):
                 labels.append(f"{name}[{', '.join(map(str, index))}]" if index else name)
                 arrays.append(draws[(..., *index)])

@@ -1,7 +1,6 @@
 """A NumPyro program bound to its arguments, compiled with the data as inputs."""
 
 import functools
-import hashlib
 import math
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
@@ -13,8 +12,8 @@ from numpyro import handlers
 from numpyro.distributions import biject_to
 from numpyro.infer.util import log_density
 
-from ..tables.values import plain
-from .cache import TRACING, compile_for, remembered
+from .arguments import PlainObservations, prepare
+from .cache import TRACING, compile_for, fingerprint, remembered
 from .coordinates import Standardise, innermost
 
 Call = Callable[[], Any]
@@ -23,7 +22,7 @@ Call = Callable[[], Any]
 class Site(NamedTuple):
     """What is known of a sample or deterministic site before anything is computed."""
 
-    kind: str  # "latent", "discrete" (and latent), "observed" or "deterministic"
+    kind: str  # "latent", "discrete" (and latent), "observed", "deterministic" or "param"
     shape: tuple[int, ...]
     dtype: Any
     plates: dict[int, str]  # axis -> plate name
@@ -62,10 +61,7 @@ class Program:
         if not jax.config.values["jax_enable_x64"]:
             raise RuntimeError("astrohbm needs JAX's 64-bit mode, and something has turned it off.")
         self.function = function
-        self.args = tuple(plain(value, f"Argument {i + 1}") for i, value in enumerate(args))
-        self.kwargs = {
-            key: plain(value, f"Argument {key!r}") for key, value in (kwargs or {}).items()
-        }
+        self.args, self.kwargs = prepare(args, dict(kwargs or {}))
         self._handler = handler
         self._leaves, self._structure = jax.tree.flatten((function, self.args, self.kwargs))
         self._inputs = [i for i, leaf in enumerate(self._leaves) if _is_data(leaf)]
@@ -141,7 +137,7 @@ class Program:
         for i, array in zip(self._inputs, data, strict=True):
             leaves[i] = array
         function, args, kwargs = jax.tree.unflatten(self._structure, leaves)
-        call = functools.partial(function, *args, **kwargs)
+        call = PlainObservations(functools.partial(function, *args, **kwargs))
         return self._handler(call) if self._handler else call
 
     def _identify(self) -> None:
@@ -152,9 +148,7 @@ class Program:
             self.sites = remembered(self._key, lambda: self._survey()[0])
         else:
             self.sites, traced = self._survey()
-            code = traced.lower().as_text()
-            # Host callbacks appear in the code only by number, so it does not identify them.
-            digest = object() if "callback" in code else hashlib.sha256(code.encode()).digest()
+            digest = fingerprint(traced.jaxpr)
             self._key = (digest, tuple(self.sites), types, self._handler)
 
     def _survey(self) -> tuple[dict[str, Site], Any]:
@@ -164,7 +158,9 @@ class Program:
             call = Standardise(self._bind(data), lambda _, shape: (jnp.zeros(shape), None))
             total, trace = log_density(handlers.seed(call, 0), (), {}, {})
             for name, site in trace.items():
-                if site["type"] in ("sample", "deterministic"):
+                if site["type"] == "param":
+                    sites[name] = Site("param", (), float, {}, None)
+                elif site["type"] in ("sample", "deterministic"):
                     sites[name] = _describe(site, reached=name in call.frames)
             return total, call.log_jacobian, [trace[name]["value"] for name in sites]
 

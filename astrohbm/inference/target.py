@@ -13,6 +13,7 @@ from numpyro.distributions import biject_to
 from numpyro.infer.util import log_density
 
 from .coordinates import Centring, Standardise
+from .diagnostics import is_reported
 from .monitor import CORES, Monitor
 from .program import Call, Program
 
@@ -40,7 +41,7 @@ class Target:
         self.reported = np.ones(self.size, bool)
         self.bounded = np.zeros(self.size, bool)
         for name, part in self.slices.items():
-            self.reported[part] = not name.startswith("_")
+            self.reported[part] = is_reported(name)
             self.bounded[part] = program.sites[name].bounded
         self.kept = [
             name
@@ -103,7 +104,7 @@ class Target:
         return dependent
 
     def guess(self) -> np.ndarray:
-        """Return the point where sites take the values that they suggest, or their priors' centres."""
+        """Return the point where each site takes its own guess, or else its prior's centre."""
 
         def locate(call: Call) -> Array:
             call = Standardise(call, lambda _, shape: (jnp.zeros(shape), None), guess=True)

@@ -2,6 +2,7 @@
 
 from .columns import Columns
 from .read import read_table
-from .values import list_rows, quotient, unknown
+from .units import plain_covariance, quotient
+from .values import list_rows, unknown
 
-__all__ = ["Columns", "list_rows", "quotient", "read_table", "unknown"]
+__all__ = ["Columns", "list_rows", "plain_covariance", "quotient", "read_table", "unknown"]

@@ -1,10 +1,11 @@
 """The boundary at which every model's data are read, checked and aligned."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from .values import as_float, as_text, conversion, list_rows, look_up, unknown
+from .units import convert, pure_number
+from .values import as_float, as_text, list_rows, look_up, unknown
 
 LARGEST = 1e70  # variances of larger values overflow when they are multiplied
 
@@ -29,6 +30,7 @@ class Columns:
         self.notes: list[str] = []
         self.dropped = np.zeros(0, int)
         self.length = 0
+        self._implied: dict[str, list[Any]] = {}
         self._data, self._drop = data, missing == "drop"
 
     def __getitem__(self, name: str) -> np.ndarray:
@@ -52,7 +54,7 @@ class Columns:
         *,
         ndim: int = 1,
         like: str | None = None,
-        flag: bool = False,
+        kind: Literal["value", "difference", "number", "flag"] = "value",
         blanks: bool = False,
     ) -> None:
         """Read one argument, unless it is None.
@@ -63,17 +65,21 @@ class Columns:
             The most axes it may have. From 2, a list of column names is accepted.
         like : str, optional
             The argument whose units and shape it takes, as an error takes its value's.
-        flag : bool
-            It holds only true and false.
+        kind : str
+            A "difference", such as an error, has no zero point; a "number" has no unit; and a
+            "flag" holds only true and false.
         blanks : bool
             Keep missing entries as NaN, for the caller to deal with.
         """
         if value is None:
             return
-        several = isinstance(value, list | tuple) and any(isinstance(v, str) for v in value)
-        several = several and ndim > 1 and self._data is not None
+        if ndim == 2 and hasattr(value, "itercols"):  # a table of predictors
+            value, several = list(value.itercols()), True
+        else:
+            named = isinstance(value, list | tuple) and any(isinstance(v, str) for v in value)
+            several = named and ndim > 1 and self._data is not None
         parts = [self._resolve(name, part) for part in (value if several else [value])]
-        arrays = [as_float(part, label, flag) for part, label in parts]
+        arrays = [as_float(part, label, kind == "flag") for part, label in parts]
         labels = [label for _, label in parts]
         units = [getattr(part, "unit", None) or None for part, _ in parts]
         array = np.stack(np.broadcast_arrays(*arrays), axis=-1) if several else arrays[0]
@@ -90,16 +96,24 @@ class Columns:
             numbered = [f"{labels[0]}[{i}]" for i in range(array.shape[1])]
             labels = numbered if headers is None else [str(header) for header in headers]
             units *= array.shape[1]
-        wanted = self.units.get(like or name)
-        if wanted is not None and len(units) in (1, len(wanted)):
-            pairs = zip(units * len(wanted), wanted, strict=False)
-            factors = np.squeeze([conversion(unit, to, labels[0]) for unit, to in pairs])
-            array, units = array * (factors if array.ndim else np.ravel(factors)[0]), wanted
+        if kind == "number":
+            array, units = pure_number(array, units[0], labels[0]), [None]
+        elif (wanted := self._units_for(name, like, units)) and len(units) in (1, len(wanted)):
+            columns = list(
+                zip(
+                    array.T if array.ndim == 2 else [array],
+                    units * len(wanted),
+                    wanted,
+                    strict=False,
+                )
+            )
+            converted = [convert(*part, labels[0], kind == "difference") for part in columns]
+            array, units = np.stack(converted, axis=-1) if array.ndim == 2 else converted[0], wanted
         self._store(name, np.asarray(array), labels, units)
         if not blanks:
             self.require_present(name)
         self.require(name, ~(np.abs(array) > LARGEST), f"must be finite and within ±{LARGEST:g}")
-        if flag:
+        if kind == "flag":
             is_flag = np.isin(array, (0, 1)) | np.isnan(array)
             self.require(name, is_flag, "must be true or false (1 or 0)", droppable=False)
 
@@ -115,7 +129,9 @@ class Columns:
         _, first, codes = np.unique(
             np.asarray(column) if numeric else text, return_index=True, return_inverse=True
         )
-        self.levels[name] = text.ravel()[first].tolist()
+        names = text.ravel()[first].tolist()
+        # A numeric column turns to floats as soon as it holds a blank; its names should not.
+        self.levels[name] = [n.removesuffix(".0") for n in names] if numeric else names
         self._store(name, np.where(blank, np.nan, codes), [label], [None])
         self.require_present(name)
 
@@ -177,10 +193,17 @@ class Columns:
         """Return an argument with one entry per row, even if it was given as a scalar."""
         return self[name] if self[name].ndim else np.full(self.length, self[name])
 
+    def _units_for(self, name: str, like: str | None, own: list[Any]) -> list[Any] | None:
+        """Return the units to convert to. Beside a value without any, the first error sets them."""
+        wanted = self.units.get(like or name)
+        if like and wanted and not any(wanted) and len(own) == len(wanted) and all(own):
+            return wanted if "%" in map(str, own) else self._implied.setdefault(like, own)
+        return wanted
+
     def _resolve(self, name: str, value: Any) -> tuple[Any, str]:
         if isinstance(value, str):
             return look_up(self._data, value), value
-        own = getattr(value, "name", None)
+        own = getattr(value, "name", None) or getattr(getattr(value, "info", None), "name", None)
         return value, own if isinstance(own, str) and own else name
 
     def _store(self, name: str, array: np.ndarray, labels: list[str], units: list[Any]) -> None:

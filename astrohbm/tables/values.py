@@ -64,21 +64,6 @@ def unmask(value: Any, label: str) -> tuple[np.ndarray, np.ndarray]:
     return array, mask
 
 
-def plain(value: Any, label: str) -> Any:
-    """Copy a numeric column to an array that JAX accepts. Anything else passes unchanged."""
-    if isinstance(value, list) and value and all(isinstance(entry, float) for entry in value):
-        value = np.array(value)
-    if not hasattr(value, "dtype") or getattr(value, "ndim", 0) == 0:
-        return value
-    array, mask = unmask(value, label)
-    if array.dtype.kind not in "biuf":
-        return value
-    if mask.any() and not hasattr(value, "isna"):  # pandas marks with NaN, which stays visible
-        rows = list_rows(np.unique(np.nonzero(mask)[0]))
-        raise ValueError(f"{label} is masked in {rows}. Leave those rows out, or fill them.")
-    return array.astype(float if array.dtype.kind == "f" else array.dtype.newbyteorder("="))
-
-
 def as_text(value: Any, label: str) -> tuple[np.ndarray, np.ndarray]:
     """Return stripped text, and which entries are missing."""
     array, mask = unmask(value, label)
@@ -108,29 +93,3 @@ def as_float(value: Any, label: str, flag: bool = False) -> np.ndarray:
             f"{list_rows(rows)}. Give plain numbers, and flag limits in a column of their own."
         )
     return out
-
-
-def quotient(top: Any, bottom: Any) -> Any:
-    """Return the unit of a ratio of differences, or None if astropy cannot form it."""
-    top, bottom = (getattr(unit, "function_unit", unit) for unit in (top, bottom))
-    try:
-        return top if bottom is None else bottom**-1 if top is None else top / bottom
-    except ValueError:  # astropy does no arithmetic with a unit that it does not know
-        return None
-
-
-def conversion(unit: Any, to: Any, label: str) -> float:
-    """Return the factor that takes differences in `unit` to `to`. None means 'the same'."""
-    if unit is None or unit == to:
-        return 1.0
-    if to is None:
-        if str(unit) == "%":
-            raise ValueError(f"Column {label!r} is in percent; give it in its value's units.")
-        return 1.0
-    try:
-        # A difference of logarithms, such as mag(AB) or dex(solMass), is in plain mag or dex.
-        return float(getattr(unit, "function_unit", unit).to(getattr(to, "function_unit", to)))
-    except (TypeError, ValueError):
-        raise ValueError(
-            f"Column {label!r} is in {str(unit)!r}, which cannot be converted to {str(to)!r}."
-        ) from None

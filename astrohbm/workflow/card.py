@@ -107,7 +107,14 @@ def _table(fit: "Fit", prob: float) -> list[list[str]]:
         median, *ends = rounded([stats["median"][i], low, high], (high - low) / 2 * varies)
         cells = [" to ".join(ends), f"{stats['ess_bulk'][i]:.0f}", f"{stats['r_hat'][i]:.3f}"]
         unit = units.get(labels[i].partition("[")[0], "")
-        rows.append([label, median, *(cells if varies else ["fixed", "", ""]), unit])
+        rows.append(
+            [
+                label,
+                median,
+                *(cells if varies else ["fixed" if np.isfinite(stats["mean"][i]) else "", "", ""]),
+                unit,
+            ]
+        )
     if len(labels) > MAX_ROWS:
         rows.append([f"{len(labels) - MAX_ROWS:,} more in summary()", *[""] * 5])
     return rows

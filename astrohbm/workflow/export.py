@@ -16,8 +16,8 @@ MAX_PREDICTED_NUMBERS = 2**28
 
 
 def stored_name(name: str) -> str:
-    """Return a site's name in the DataTree, where "/" would separate groups."""
-    return name.replace("/", "::")
+    """Return a site's name in the DataTree, where "/" separates groups and two names are taken."""
+    return f"{name}_" if name in ("chain", "draw") else name.replace("/", "::")
 
 
 def to_datatree(run: Run, program: Program, index_names: dict[str, list[str]]) -> "xr.DataTree":
@@ -59,7 +59,11 @@ def to_datatree(run: Run, program: Program, index_names: dict[str, list[str]]) -
 def predictive(program: Program, run: Run, seed: int) -> dict[str, np.ndarray]:
     """Run `program` at each draw, and return the sites that are neither parameters nor data."""
     fitted = [name for name in program.names("latent") if name in run.values]
-    wanted = [name for name in program.sites if name not in fitted + program.names("observed")]
+    wanted = [
+        name
+        for name in program.sites
+        if name not in fitted + program.names("observed") + program.names("param")
+    ]
     if not wanted:
         raise ValueError("There is nothing to predict: pass None in place of the observations.")
     for name in fitted:

@@ -6,10 +6,11 @@ from typing import Any
 
 from ..inference import Program
 from . import storage
+from .account import Account
 from .codec import Codec
 from .integration import Refined
 from .model import Model
-from .result import Account, Fit
+from .result import Fit
 
 
 def load(

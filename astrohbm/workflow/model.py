@@ -148,6 +148,8 @@ def _checked(name: str, prior: Any, parameter: Parameter) -> Any:
         )
         remedy = " Use a truncated, Half or Uniform distribution."
     else:
+        if isinstance(prior, tuple):
+            raise TypeError(f"For a range on {name!r} use dist.Uniform; for fixed values, a list.")
         if hasattr(prior, "unit") or np.asarray(prior).dtype.kind not in "iuf":
             raise TypeError(
                 f"The prior on {name!r} must be a NumPyro distribution, or a plain number in the "

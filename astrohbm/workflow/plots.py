@@ -75,7 +75,8 @@ def _scalar_tree(fit: "Fit", names: Sequence[str] | None) -> Any:
     for name in set(names or ()) - {*sites, *labels}:
         raise ValueError(unknown("parameter", name, fit.keys()))
     chosen = {
-        literal(shown, fit.units.get(site)).replace("/", "∕"): draws
+        literal(shown, fit.units.get(site)).replace("/", "∕")
+        + " " * (site in ("chain", "draw")): draws
         for shown, label, site, draws, ess in zip(
             card.named_labels(fit), labels, sites, arrays, fit.run.diagnostics.ess_bulk, strict=True
         )
@@ -97,5 +98,14 @@ def _finished(collection: Any) -> "Figure":
 
 def _once(figure: Any) -> "Figure":
     """Keep a notebook from showing the figure twice: when the cell ends, and as its result."""
-    figure._ipython_display_ = lambda: None
+
+    def show() -> None:
+        import matplotlib.pyplot as plt
+        from IPython.display import display
+
+        del figure._ipython_display_
+        display(figure)
+        plt.close(figure)
+
+    figure._ipython_display_ = show
     return figure

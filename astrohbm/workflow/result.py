@@ -3,13 +3,14 @@
 import functools
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..inference import Program, Run, scalars
+from ..inference import Program, Run, is_reported, scalars
 from ..tables import unknown
-from . import card, export, members, plots, priors, storage
+from . import card, export, members, plots, storage
+from .account import Account, describe
 from .model import Model
 
 if TYPE_CHECKING:
@@ -20,18 +21,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 ONE_SIGMA = 0.683
-
-
-class Account(NamedTuple):
-    """What a fit says in words. It is saved, so that a file shows it without the model."""
-
-    title: str
-    priors: dict[str, str]
-    warnings: list[str]
-    notes: list[str]
-    units: dict[str, str]
-    index_names: dict[str, list[str]]
-    dropped_rows: list[int]
 
 
 class Fit:
@@ -73,7 +62,7 @@ class Fit:
 
     def keys(self) -> list[str]:
         """Return the names of the reported parameters."""
-        return [name for name in self.run.values if not name.startswith("_")]
+        return [name for name in self.run.values if is_reported(name)]
 
     @property
     def converged(self) -> bool:
@@ -211,31 +200,7 @@ class Fit:
 
     @functools.cached_property
     def account(self) -> Account:
-        model, catalog = self.model, members.catalog_of(self.program)
-        notes = [] if catalog is None else list(catalog.columns.notes)
-        dropped = [] if catalog is None else catalog.columns.dropped.tolist()
-        if isinstance(model, Model):
-            draws = {name: self.run.pooled(name) for name in self.run.values}
-            reviews = {name: priors.review(name, p, draws) for name, p in model.priors.items()}
-            title, doubts, notes = repr(model), model.doubts(self), [*notes, *model.notes]
-            units = {
-                name: str(unit) for name, unit in model.units().items() if unit and name in self
-            }
-            index_names = {k: v for k, v in model.index_names().items() if k in self}
-        else:
-            reviews = priors.review_program(self.program, self.run)
-            title, doubts, units, index_names = (
-                getattr(model, "__name__", "NumPyro program"),
-                [],
-                {},
-                {},
-            )
-            for name in self.program.names("deterministic"):
-                if name not in self:
-                    notes.append(f"{name} is too large to keep for every draw; use predict().")
-        doubts += [doubt for _, doubt in reviews.values() if doubt]
-        texts = {name: text for name, (text, _) in reviews.items() if not name.startswith("_")}
-        return Account(title, texts, doubts, notes, units, index_names, dropped)
+        return describe(self)
 
     @functools.cached_property
     def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

@@ -154,8 +154,11 @@ class Custom(Curve):
                 "curve must be a function of x and its parameters, or one of zoo.curves such as "
                 f"Polynomial(2); got {function!r}."
             )
-        _, *rest = inspect.signature(function).parameters.values()
-        if any(p.kind not in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) for p in rest):
+        arguments = list(inspect.signature(function).parameters.values())
+        rest = arguments[1:]
+        if not arguments or any(
+            p.kind not in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) for p in rest
+        ):
             raise TypeError("A curve must name each of its parameters, as in f(x, a, b).")
         self.function = function
         self.names = tuple(p.name for p in rest if p.default is p.empty or p.name in priors)

@@ -1,6 +1,5 @@
 """The population of true predictors: one Gaussian, or a mixture around a first fit."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import jax.numpy as jnp
@@ -59,7 +58,8 @@ class Predictors(Tree):
             found["_x_factor"] = Parameter(Prior("LKJCholesky", self.size, 1), (self.size,) * 2)
         return found
 
-    def distribution(self, values: Mapping[str, Any]) -> dist.Distribution:
+    def distribution(self, values: dict[str, Any]) -> dist.Distribution:
+        """Return the population for one draw, and add `x_mean` to `values` if it is derived."""
         if self.anchor is None:
             factor = values.get("_x_factor")
             if factor is not None:
@@ -77,6 +77,7 @@ class Predictors(Tree):
         else:
             (centre, spread), shape = self.frame, self.frame.shape[1:]
             mean = numpyro.deterministic("x_mean", centre + spread * own_mean.reshape(shape))
+            values["x_mean"] = mean
             sd = numpyro.deterministic("x_sd", spread * own_sd.reshape(shape))
         if self.size == 1:
             normal = self._normal(mean + sd * loc[:, 0], sd * factor[:, 0, 0], None)

@@ -156,7 +156,7 @@ class Regression(Model):
     def __call__(self) -> None:
         values = self.sample()
         background = None if self.catalog.off_ratio is None else gamma(values, "background")
-        curve = self.curve.at(values)
+        true_x, curve = self.predictors.distribution(values), self.curve.at(values)
         x_shift = None
         if (group := self.catalog.group) is not None:
             self.groups.sample(values, self.trend(values, self.centre.reshape(1, -1))[0][0])
@@ -166,7 +166,7 @@ class Regression(Model):
         if "outlier_fraction" in values:
             outliers = Outliers(*(values[f"outlier_{name}"] for name in Outliers._fields))
         relation = Relation(
-            self.predictors.distribution(values),
+            true_x,
             curve,
             self.scatter(values),
             dof=values.get("dof"),
@@ -297,7 +297,7 @@ class Regression(Model):
         if self.options["student_t"]:
             found["dof"] = Parameter(Prior("Gamma", 2, 0.1, nuisance=True), low=0)
         if self.options["outliers"]:
-            # Outliers are the minority and spread more than the catalog, or they could pass for the relation.
+            # Outliers must be few and widely spread, or they could pass for the relation.
             width = Prior("LogNormal", np.log(2 * spread), 0.5, nuisance=True)
             found |= {
                 "outlier_fraction": Parameter(Prior("Uniform", 0, 0.5), low=0, high=1),

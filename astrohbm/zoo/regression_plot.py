@@ -35,6 +35,7 @@ def plot(model: Any, fit: Fit, ax: "Axes", prob: float) -> None:
         grid = line[:, None]
     else:
         slope = np.median(draws["slope"], axis=0)
+        slope = slope if slope.any() else np.eye(len(slope))[0]
         noise = np.array([np.broadcast_arrays(*row, y[0])[:-1] for row in catalog.x_noise])
         err = np.sqrt(np.maximum(np.einsum("i,ijn,j->n", slope, noise, slope), 0))
         x, line = (rough @ slope, err, err), _span(rough @ slope)
@@ -105,7 +106,7 @@ def plot(model: Any, fit: Fit, ax: "Axes", prob: float) -> None:
         if np.ndim(limit := columns.arrays.get(f"{axis}_limit", [])) == 0:
             draw_line(limit, color="0.5", ls=":", label=f"selection on {axis}")
     ax.set(xlabel=x_label, ylabel=literal(columns.label("y"), columns.units["y"][0]))
-    corner = "upper left" if curve[:, -1].mean() > curve[:, 0].mean() else "upper right"
+    corner: Any = "upper left" if curve[:, -1].mean() > curve[:, 0].mean() else "upper right"
     ax.legend(frameon=False, loc="best" if len(catalog) <= MAX_ERROR_BARS else corner)
 
 

@@ -45,7 +45,7 @@ def doubts(model: "Regression", fit: Fit) -> list[str]:
         if catalog.coupling is not None:  # the part of the y error that moves along the curve
             noise = noise - (up - down) * catalog.coupling[i] * x_err[:, i]
     shape = (scatter / scatter.mean()) ** 2 if scatter.mean() > 0 else np.ones_like(noise)
-    # Limits and selection bend the trend of the detections, and narrow their core but not their tail.
+    # Limits and selection bend the detections' trend, and narrow their core but not their tail.
     trimmed = catalog.y_cut is not None or catalog.side("y").any()
     design = np.column_stack([x, curve, *[(curve - curve.mean()) ** 2] * bool(trimmed)])[usable]
     sigmas = _robust_sigmas(design, y[usable, 0], np.maximum(noise, 0)[usable], shape[usable])
