@@ -78,10 +78,10 @@ def roxy(problem, draws):
                 num_chains=2,
                 progress_bar=False,
                 verbose=False,
-                seed=seed,
+                seed=1000 + seed,
             )
         fields = {"scatter": "sig", "x_mean": "mu_gauss", "x_sd": "w_gauss"} | {n: n for n in names}
-        return {name: np.reshape(found[field], (2, -1)) for name, field in fields.items()}
+        return {name: np.array(found[field]).reshape(2, -1) for name, field in fields.items()}
 
     return fit
 

@@ -63,7 +63,7 @@ def contest(contender, problem, size, repeats):
     for _ in range(0 if contender in OURS else 2):
         if 900 < runs[0]["ess"] < 1400:  # a rival is let off 10% short of the goal
             break
-        draws = int(min(draws * 1050 / runs[0]["ess"], 20_000))
+        draws = int(min(draws * 1050 / runs[0]["ess"], 8000))
         runs = [launch(contender, problem, size, draws, 0)]
     if runs[0]["first"] < 5:
         runs += [launch(contender, problem, size, draws, seed) for seed in range(1, repeats)]

@@ -66,14 +66,16 @@ def explore(target: Target, rng: np.random.Generator, least: int) -> tuple[list[
     hierarchical = target.size > MAX_SIZE_BY_VALUES and target.dependent.sum() > 4
     if not 0 < target.size <= MAX_SIZE or hierarchical:
         return [], starts  # the joint mode of many hierarchical parameters says little
-    modes, highest = _climb(target, starts, [])
+    modes, highest = _climb(target, starts, [], thorough=cheap)
     # Where there is more than one summit, there may be a higher one: look until none is new.
     known = 1
     for _ in range(MAX_ROUNDS if target.size <= MAX_SIZE_BY_VALUES else 0):
         if len(modes) <= known:
             break
         known = len(modes)
-        modes, height = _climb(target, find_starts(target, rng, 2 * count, 4 * pool), modes)
+        modes, height = _climb(
+            target, find_starts(target, rng, 2 * count, 4 * pool), modes, thorough=True
+        )
         highest = max(highest, height)
     if not modes or max(mode.log_density for mode in modes) < highest - NEGLIGIBLE:
         return [], starts  # some start climbed far higher without settling
@@ -89,7 +91,9 @@ def explore(target: Target, rng: np.random.Generator, least: int) -> tuple[list[
     return [best, *rivals], starts
 
 
-def _climb(target: Target, starts: np.ndarray, known: list[Mode]) -> tuple[list[Mode], float]:
+def _climb(
+    target: Target, starts: np.ndarray, known: list[Mode], thorough: bool
+) -> tuple[list[Mode], float]:
     """Return the `known` modes with any that `starts` lead to, and the greatest height reached."""
     modes = list(known)
     points, heights = starts.copy(), target.log_density(starts)
@@ -106,10 +110,20 @@ def _climb(target: Target, starts: np.ndarray, known: list[Mode]) -> tuple[list[
             elif settled[i] and going[i]:
                 modes.append(Mode(points[i], frames[i], heights[i]))
                 going[i], first_found = False, min(first_found, iteration)
+        if modes and not thorough and going.any():
+            going &= ~_same_hill(target, points, heights, modes[0])
         points, heights, frames = points[going], heights[going], frames[going]
         if not going.any() or iteration > 2 * first_found + 15 or target.monitor.out_of_time:
             break
     return modes, best_height
+
+
+def _same_hill(target: Target, points: np.ndarray, heights: np.ndarray, mode: Mode) -> np.ndarray:
+    """Flag points from which the density rises all the way to `mode`: far cheaper than climbing."""
+    between = points[:, None] + np.linspace(0, 1, 7)[1:-1, None] * (mode.point - points)[:, None]
+    along = target.log_density(between.reshape(-1, target.size)).reshape(len(points), -1)
+    path = np.column_stack([heights, along, np.full(len(points), mode.log_density)])
+    return np.all(path[:, 1:] >= path[:, :-1], axis=1)
 
 
 def _newton_step(
