@@ -1,5 +1,6 @@
 """The same models as an experienced NumPyro user would write them, latent and integrated out."""
 
+import functools
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -21,6 +22,8 @@ START |= {"flux_mean": 100.0, "flux_sd": 30.0}
 START |= {"means": np.array([-0.7, 0.2, 1.6]), "sds": np.array([0.4, 0.6, 1.1])}
 START |= {"weights": np.array([0.45, 0.4, 0.15])}
 WARM_UP = 300
+# The options that astrohbm compiles with. They make this rival faster too.
+XLA_OPTIONS = {"xla_backend_optimization_level": 1, "xla_cpu_experimental_ynn_fusion_type": ""}
 
 
 def line():
@@ -107,7 +110,7 @@ def documented(problem, latent, draws):
 def jitted(problem, latent, draws):
     """A whole chain inside one `jax.jit`, on two threads. It compiles once for all catalogs."""
 
-    @jax.jit
+    @functools.partial(jax.jit, compiler_options=XLA_OPTIONS)
     def chain(data, seed):
         mcmc = sampler(problem, latent, draws, 1)
         mcmc.run(jax.random.key(seed), data)

@@ -163,26 +163,23 @@ def test_plot(example):
     assert ax.get_xlabel() and ax.get_ylabel() and ax.lines and ax.get_legend()
 
 
-@pytest.mark.parametrize("name", ["counts", "regression"])
+@pytest.mark.parametrize("name", sorted(path.stem for path in (ROOT / "models").glob("*.py")))
 def test_a_template_has_its_zoo_models_density_and_members(name):
     template = runpy.run_path(str(ROOT / "models" / f"{name}.py"))["model"]
-    model = EXAMPLES[name.title()][0](0, slice(None))
+    make = EXAMPLES[name.title().replace("_", "")][0]
+    model = make(0, slice(None))
     catalog = type(model.catalog)(**model.catalog.arguments())
     assert isinstance(catalog, catalogs.Catalog)
     fit = ahb.fit(template, catalog, seed=0)
     values = {name: fit[name][0] for name in fit}
     total, trace = log_density(template, (catalog,), {}, values)
     priors = {name: trace[name]["fn"] for name in values}
-    twin = type(model)(
-        **catalog.arguments()
-        | {"priors": priors}
-        | ({"components": 1} if name == "regression" else {})
-    )
+    twin = type(model)(**model.arguments() | {"priors": priors})
     assert log_density(twin, (), {}, values)[0] == pytest.approx(float(total), abs=1e-8)
     with compilations() as compiled:
         ahb.fit(template, type(catalog)(**catalog.arguments()), seed=0)
     assert not compiled
     ours, theirs = fit.members(), ahb.fit(model, seed=0).members()
     assert ours.colnames == theirs.colnames
-    assert np.all(np.abs(ours.columns[1] - theirs.columns[1]) < 0.2 * theirs.columns[2])
-    assert len(fit.members(EXAMPLES[name.title()][0](1, slice(7)).catalog)) == 7
+    assert np.all(np.abs(ours.columns[1] - theirs.columns[1]) <= 0.2 * theirs.columns[2] + 1e-9)
+    assert len(fit.members(make(1, slice(7)).catalog)) == 7

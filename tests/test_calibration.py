@@ -74,3 +74,25 @@ def test_counts_calibration(background):
         assert fits[-1].converged, seed
     for name, truth in ("flux_mean", 100), ("flux_sd", 30):
         assert summarise(f"{background} | `{name}`", [fit[name] for fit in fits], truth)
+
+
+def orthogonal(rng):
+    along, across = rng.uniform(-2, 2, N), rng.normal(0, 0.3, N)
+    angle, err = np.arctan(LINE["slope"]), rng.uniform(0.1, 0.3, N)
+    x = rng.normal(along * np.cos(angle) - across * np.sin(angle), err)
+    y = rng.normal(1 + along * np.sin(angle) + across * np.cos(angle), err)
+    return zoo.OrthogonalRegression(x, y, x_err=err, y_err=err)
+
+
+def correlated(rng):
+    x = rng.normal(size=N)
+    cov = 0.09 * np.eye(N) + 0.04 * np.exp(-np.abs(x[:, None] - x))
+    y = rng.multivariate_normal(rng.normal(1 + LINE["slope"] * x, 0.4), cov, method="cholesky")
+    return zoo.CorrelatedRegression(x, y, cov=cov)
+
+
+@pytest.mark.parametrize("make", [orthogonal, correlated])
+def test_related_calibration(make):
+    fits = [ahb.fit(make(np.random.default_rng(seed)), seed=seed) for seed in SEEDS]
+    assert all(fit.converged for fit in fits)
+    assert summarise(make.__name__, [fit["slope"] for fit in fits], LINE["slope"])

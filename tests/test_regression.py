@@ -226,6 +226,13 @@ def test_quadrature_refines_itself_or_fails_the_verdict(monkeypatch):
         assert not ahb.fit(model, seed=0, max_seconds=5).converged
 
 
+def test_quadrature_that_cannot_fit_in_memory_is_refused():
+    data = pairs(2_000_000)
+    model = zoo.Regression(**data, log="xy", student_t=True, components=1)
+    with pytest.raises(ValueError, match=r"needs [\d.]+ GiB"):
+        ahb.fit(model)
+
+
 def test_predict_in_both_directions_matches_the_conditional_normal():
     fit = ahb.fit(zoo.Regression(**pairs(15)), seed=0)
     a, b, s, m, w = (fit[name] for name in VALUES)

@@ -66,13 +66,13 @@ class Axis(Tree):
         """Return the true value given `value`, as nodes and a variance about each."""
         if type(self) is Axis:
             return Nodes(np.zeros(()), mean[None], 0.0), variance
-        return self.nodes(value, mean, variance, level), 0.0
+        return self.nodes(value, mean, variance, max(level - 1, 0)), 0.0
 
     def sample(self, key: Array, true: Array) -> Array:
         """Draw a measurement."""
         return 10**true if self.log else true
 
-    def nodes(self, value: Any, mean: Any, variance: Any, level: int) -> Nodes:
+    def nodes(self, value: Any, mean: Any, variance: Any, level: float) -> Nodes:
         """Cover all the mass of Normal(mean, variance) × likelihood, however far apart they lie."""
         variance = jnp.maximum(variance, jnp.maximum(1e-20 * mean**2, 1e-200))
         fixed, centre, sd = lax.stop_gradient((self, mean, jnp.sqrt(variance)))
@@ -145,7 +145,7 @@ class Measured(Axis):
             return low, high
         return jnp.where(self.side < 0, -FAR, low), jnp.where(self.side > 0, FAR, high)
 
-    def nodes(self, value: Any, mean: Any, variance: Any, level: int) -> Nodes:
+    def nodes(self, value: Any, mean: Any, variance: Any, level: float) -> Nodes:
         if not self.exact:
             return super().nodes(value, mean, variance, level)
         log_weight = self.log_prob(value, mean, variance, level)

@@ -209,7 +209,9 @@ class Related(Marginal):
         given: Conditioned | Unconditioned
         det, step = 1.0, 0.0
         if not self._stays_normal(x_axis):
-            nodes = x_axis.nodes(x[0], mean[0], cov[0][0], self.level)
+            # On a log axis, a faint object's true x has a long tail for the nodes to cover.
+            level = self.level + 0.7 * (x_axis.log and isinstance(x_axis, Measured))
+            nodes = x_axis.nodes(x[0], mean[0], cov[0][0], level)
             log_weight = log_weight + nodes.log_weight
             given, step = Unconditioned([nodes.point], [[0.0]]), nodes.step + np.zeros((1, 1, 1))
             true_x = [nodes.point]

@@ -17,6 +17,7 @@ from jax.experimental.compilation_cache import compilation_cache
 
 MAX_IN_MEMORY = 64
 MAX_DISK_BYTES = 2**28
+MAX_WORKING_BYTES = 6 * 2**30
 RULES = ("_fun", "_thunk", "bwd", "out_trees")  # parameters of custom_jvp and custom_vjp
 CPU_OPTIONS = {
     # LLVM's higher levels take half as long again to compile and run these kernels no faster.
@@ -98,12 +99,22 @@ def compile_for(function: Callable[..., Any], *example: Any) -> Future[Any]:
 
 
 def _compile(lowered: Any) -> Any:
+    if jax.default_backend() != "cpu":
+        return lowered.compile()
     try:
-        return lowered.compile(CPU_OPTIONS if jax.default_backend() == "cpu" else None)
+        compiled = lowered.compile(CPU_OPTIONS)
     except jax.errors.JaxRuntimeError as error:
         if "compile option" not in str(error):
             raise
-        return lowered.compile()  # XLA's options come and go between releases
+        compiled = lowered.compile()  # XLA's options come and go between releases
+    needed = getattr(compiled.memory_analysis(), "temp_size_in_bytes", 0)
+    if needed > MAX_WORKING_BYTES:
+        raise ValueError(
+            f"One evaluation of this model needs {needed / 2**30:.1f} GiB, and the limit is "
+            f"{MAX_WORKING_BYTES / 2**30:.0f} GiB. Use fewer objects, or a model with less "
+            "quadrature: a line, Gaussian errors, fewer components."
+        )
+    return compiled
 
 
 @functools.cache

@@ -10,7 +10,7 @@ MAX_SIZE = 400  # beyond this a dense curvature costs more than it saves
 MAX_SIZE_BY_VALUES = 16  # up to here, differences of values cost less than compiling a gradient
 MAX_ITERATIONS = 60
 MAX_ROUNDS = 4
-LARGE_DATA = 20_000  # elements; beyond this, each extra start costs noticeable time
+CHEAP = 400_000  # data elements × parameters²; beyond this, each start costs noticeable time
 STRIDES = np.array([2.5, 1.0, 0.35, 0.07, 0.005])  # multiples of the Newton step to try
 NEGLIGIBLE = 9.0  # a mode this many e-folds of mass below the best one is ignored
 
@@ -60,7 +60,7 @@ def find_starts(target: Target, rng: np.random.Generator, count: int, pool: int 
 
 def explore(target: Target, rng: np.random.Generator, least: int) -> tuple[list[Mode], np.ndarray]:
     """Return the modes that hold appreciable mass, best first, and at least `least` starts."""
-    cheap = target.program.data_size < LARGE_DATA and target.size <= MAX_SIZE_BY_VALUES
+    cheap = target.size <= MAX_SIZE_BY_VALUES and target.program.data_size * target.size**2 < CHEAP
     count, pool = (2 * least, 128) if cheap else (least, 0)
     starts = find_starts(target, rng, count, pool)
     hierarchical = target.size > MAX_SIZE_BY_VALUES and target.dependent.sum() > 4

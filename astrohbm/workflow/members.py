@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 BATCH_NUMBERS = 2**21  # held for one batch of draws, unless one draw alone needs more
 KEPT_NUMBERS = 2**24  # held between passes over the draws
-MIN_DRAWS = 32
+MIN_DRAWS = 16
 MONTE_CARLO_ERROR = 0.02  # of a typical object's posterior sd, from using a subset of the draws
 MAX_WORK = 3e7  # draws × objects, beyond which that goal gives way
 
@@ -117,7 +117,7 @@ class _Mixture:
             found = innermost(trace[site]["fn"]).posterior(trace[site]["value"])
             return {name: value for name, value in found.items() if name.startswith(only or "")}
 
-        self._monitor = monitor
+        self._monitor, self._total = monitor, run.count
         self._replay = functools.partial(program.replay, ("members", site, only), extract)
         leaves = jax.tree.leaves(program.shapes(extract, run.subset(run.spaced(1))))
         self.objects, width = leaves[0].shape[-1], sum(leaf.size for leaf in leaves)
@@ -186,6 +186,8 @@ class _Mixture:
             x = mean / shape * gammaincinv(shape, levels)
             x, low, high = (np.log(np.maximum(v, 1e-300)) for v in (x, low, high))
         active = np.flatnonzero(~known)
+        # The last step leaves about the square of this error, less than a subset of draws does.
+        tolerance = 3e-3 if len(self.index) == self._total else 0.05
         for _ in range(60):
             if not active.size:
                 break
@@ -203,7 +205,7 @@ class _Mixture:
             x[:, active] = np.where(inside, new, (below + above) / 2)
             low[:, active], high[:, active] = below, above
             narrow = above - below < 1e-6 * (sd / mean if positive else sd)[active]
-            active = active[~(inside & (np.abs(target - probit) < 3e-3) | narrow).all(axis=0)]
+            active = active[~(inside & (np.abs(target - probit) < tolerance) | narrow).all(axis=0)]
         return np.where(known, mean, np.exp(x) if positive else x)
 
 
