@@ -55,7 +55,7 @@ class Axis(Tree):
         """Return the true values whose likelihood is within `sigmas` of its best."""
         return -FAR, FAR
 
-    def log_prob(self, value: Any, mean: Any, variance: Any, level: int, det: Any = 1.0) -> Any:
+    def log_prob(self, value: Any, mean: Any, variance: Any, level: float, det: Any = 1.0) -> Any:
         """Return ln p(value) for a true value ~ Normal(mean, variance), less ½ ln `det`."""
         if type(self) is Axis:
             return -0.5 * jnp.log(det)
@@ -152,7 +152,7 @@ class Measured(Axis):
         point = jnp.broadcast_to(_log10(value) if self.log else value, log_weight.shape)
         return Nodes(log_weight[None], point[None], 0.0)
 
-    def log_prob(self, value: Any, mean: Any, variance: Any, level: int, det: Any = 1.0) -> Array:
+    def log_prob(self, value: Any, mean: Any, variance: Any, level: float, det: Any = 1.0) -> Array:
         if not self.closed_form:
             return super().log_prob(value, mean, variance, level, det)
         offset = mean - (_log10(value) if self.log else value)
