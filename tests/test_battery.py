@@ -75,7 +75,10 @@ def test_recovers_the_truth_with_a_verdict_that_arviz_confirms(example):
     theirs = arviz_stats.summary(fit.idata, var_names=fit.keys(), round_to="none")
     assert theirs["r_hat"].max() < 1.01 and theirs["ess_bulk"].min() >= 1000
     for column in "mean", "sd", "ess_bulk", "r_hat":
-        np.testing.assert_allclose(fit.summary()[column], theirs.loc[fit.summary().index, column])
+        rtol = 1e-3 if column == "sd" else 1e-7  # ArviZ 0.8 divides by n, and 1.x by n - 1
+        np.testing.assert_allclose(
+            fit.summary()[column], theirs.loc[fit.summary().index, column], rtol
+        )
     assert set(fit.idata.children) == {"posterior", "sample_stats", "observed_data"}
 
 

@@ -90,7 +90,7 @@ def test_plots(fit):
     ax = plt.subplots()[1]
     assert fit.plot(ax) is ax.figure and ax.lines
     assert len([ax for ax in fit.plot_corner().axes if ax.has_data()]) == 10
-    assert len(fit.plot_trace(["slope", "scatter"]).axes) == 4
+    assert len(fit.plot_trace(["slope", "scatter"]).axes) == 2
     assert ahb.fit(program, np.ones(3), seed=0).plot().axes[0].has_data()
     with pytest.raises(ValueError, match="no parameter 'slop'"):
         fit.plot_corner(["slop"])

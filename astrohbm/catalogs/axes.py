@@ -200,7 +200,7 @@ class Counted(Axis):
 
     traced = ("shape", "mean")
     static = ("level",)
-    log, count = True, 20
+    log, count = True, 32
 
     def __init__(self, shape: Any, mean: Any, level: int = 0) -> None:
         self.shape, self.mean, self.level = shape, mean, level

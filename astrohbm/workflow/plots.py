@@ -61,8 +61,10 @@ def plot_trace(fit: "Fit", names: Sequence[str] | None) -> "Figure":
     import arviz_plots
 
     tree = _scalar_tree(fit, names)
-    size = {"figsize": (10, 0.5 + 1.6 * len(tree["posterior"].data_vars)), "layout": "constrained"}
-    return _finished(arviz_plots.plot_trace_dist(tree, backend="matplotlib", figure_kwargs=size))
+    size = {"figsize": (8, 0.5 + 1.6 * len(tree["posterior"].data_vars)), "layout": "constrained"}
+    # Not plot_trace_dist, which fails in arviz-plots 0.8 with current xarray.
+    panels = arviz_plots.plot_trace(tree, backend="matplotlib", col_wrap=1, figure_kwargs=size)
+    return _finished(panels)
 
 
 def _scalar_tree(fit: "Fit", names: Sequence[str] | None) -> Any:

@@ -176,7 +176,7 @@ class Fit:
         return plots.plot_corner(self, names)
 
     def plot_trace(self, names: Sequence[str] | None = None) -> "Figure":
-        """Draw each chain's path and distribution, with ArviZ."""
+        """Draw each chain's path, with ArviZ."""
         return plots.plot_trace(self, names)
 
     def save(self, path: str | os.PathLike[str]) -> None:
