@@ -13,6 +13,7 @@ from numpyro.infer import MCMC, NUTS, init_to_value
 from scipy.stats import norm
 
 ROOT = Path(__file__).parent.parent
+BATTERY_SIZE = 150
 LINE = {"intercept": 1.0, "slope": 0.8, "scatter": 0.4}
 
 

@@ -1,4 +1,4 @@
-"""What every zoo model must do. A new model needs one entry in `EXAMPLES`."""
+"""What every zoo model must do. A new model needs one entry in a file of `examples/`."""
 
 import runpy
 
@@ -7,53 +7,19 @@ import jax
 import numpy as np
 import numpyro
 import pytest
-from helpers import LINE, ROOT, censored, compilations, pairs, sources, subset
+from helpers import BATTERY_SIZE as N
+from helpers import ROOT, compilations, pairs
 from numpyro.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO, autoguide
 from numpyro.infer.util import log_density
 
 import astrohbm as ahb
 from astrohbm import catalogs, zoo
 
-N = 150
-FLUX = {"flux_mean": 100.0, "flux_sd": 30.0}
-
-
-def counts(seed, rows):
-    _, exposure, counts = sources(N, seed)
-    return zoo.Counts(counts[rows], exposure=exposure[rows])
-
-
-def counts_with_background(seed, rows):
-    rng, (_, exposure, counts) = np.random.default_rng(seed), sources(N, seed)
-    noise = rng.gamma(9, 3 * exposure)
-    data = {"counts": counts + rng.poisson(noise), "off_counts": rng.poisson(4 * noise)}
-    return zoo.Counts(**subset(data | {"exposure": exposure}, rows), off_ratio=4)
-
-
-def correlated(seed, rows):
-    data = subset(pairs(N, seed, x_err=0), rows)
-    return zoo.CorrelatedRegression(data["x"], data["y"], cov=np.diag(data["y_err"] ** 2) + 0.01)
-
-
-# Each maps a seed and a row order to a model, and names the truth behind its data.
+# Each maps a seed and a row order to a model of N objects, and names the truth behind its data.
 EXAMPLES = {
-    "Counts": (counts, FLUX),
-    "Counts with off_counts": (counts_with_background, FLUX),
-    "Regression": (
-        lambda seed, rows: zoo.Regression(**subset(pairs(N, seed), rows), components=1),
-        LINE,
-    ),
-    "Regression with limits": (
-        lambda seed, rows: zoo.Regression(
-            **subset(censored(pairs(N, seed, skewed=True)), rows), components=2
-        ),
-        LINE,
-    ),
-    "OrthogonalRegression": (
-        lambda seed, rows: zoo.OrthogonalRegression(**subset(pairs(N, seed, scatter=0.15), rows)),
-        {"slope": 0.8, "intercept": 1.0},
-    ),
-    "CorrelatedRegression": (correlated, LINE),
+    name: example
+    for path in sorted((ROOT / "tests" / "examples").glob("*.py"))
+    for name, example in runpy.run_path(str(path))["EXAMPLES"].items()
 }
 
 
@@ -64,7 +30,7 @@ def example(request):
 
 
 def test_every_zoo_model_has_an_example():
-    assert set(zoo.__all__) - {"curves"} <= set(EXAMPLES)
+    assert {name for name in zoo.__all__ if name != "curves"} <= set(EXAMPLES)
 
 
 def test_recovers_the_truth_with_a_verdict_that_arviz_confirms(example):
@@ -123,6 +89,7 @@ def test_prior_draws_simulate_catalogs_and_have_finite_gradients(example):
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(jax.lax.map(density, latents)))
 
 
+@pytest.mark.slow
 def test_plain_numpyro_runs_the_model(example):
     _, truth, fit = example
     start = numpyro.infer.init_to_value(values={k: fit.run.pooled(k)[0] for k in fit.run.values})

@@ -1,7 +1,10 @@
 """What every catalog, and every distribution made from one, offers to the workflow."""
 
-from typing import Any, ClassVar
+import copy
+from typing import Any, ClassVar, Self
 
+import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from numpyro.distributions import Distribution
 
@@ -32,6 +35,15 @@ class Catalog(Tree):
         """Return the keyword arguments that build this catalog again."""
         return dict(self.columns.arrays)
 
+    def with_observed(self, observed: np.ndarray) -> Self:
+        """Return the same design (errors, limits, selection) with simulated measurements.
+
+        It is for computing: whatever the likelihood reads is replaced, and `columns` is not.
+        """
+        new = copy.copy(self)
+        new.observed = np.ascontiguousarray(observed, float)
+        return new
+
     def add_members(self, table: Any) -> None:
         """Add columns that depend on all of the objects to their table of posteriors."""
 
@@ -45,11 +57,13 @@ class Marginal(Distribution):
 
     `level` refines any quadrature: each step doubles the nodes. `astrohbm.fit` raises it until
     the likelihood stops changing, unless `exact` says that there is no quadrature.
+    `log_prob` is conditional on detection, and `sample` gives detected objects.
     """
 
     pytree_data_fields: ClassVar[tuple[str, ...]] = ("catalog",)
     pytree_aux_fields: ClassVar[tuple[str, ...]] = ("level",)
     level = 0
+    sampled: ClassVar[bool] = False  # it may hold Monte Carlo sums, and so has `noise`
 
     @property
     def exact(self) -> bool:
@@ -58,3 +72,23 @@ class Marginal(Distribution):
     def posterior(self, value: Array) -> dict[str, Any]:
         """Return each object's posterior given the population: a `Member` or a probability."""
         raise NotImplementedError
+
+    def pointwise(self, value: Array) -> Array:
+        """Return each object's log probability for cross-validation.
+
+        It is conditional on the object's measured predictors and, if objects are correlated, on
+        all of the others.
+        """
+        return self.log_prob(value)
+
+    def cdf(self, value: Any) -> Array:
+        """Return the chance of a response at or below each object's, conditional as `pointwise`."""
+        raise NotImplementedError
+
+    def atom(self, value: Array) -> Array:
+        """Return the part of `cdf` that lies exactly at the response, as for counts and limits."""
+        return jnp.zeros(())
+
+    def noise(self, value: Array) -> dict[str, Array]:
+        """Return the Monte Carlo variance of the total ln L, by what it would take more of."""
+        return {}

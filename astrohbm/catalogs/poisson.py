@@ -1,17 +1,13 @@
 """Photon or object counts, with exposures and a known or measured background."""
 
-from typing import Any
+from typing import Any, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jax import Array, lax
 
 from ..tables import Columns, quotient
-from . import gamma_poisson as gp
-from .base import Catalog, Marginal
-from .members import Gamma, SplitGamma
+from .base import Catalog
+from .gamma_counts import PoissonGamma
 
 MAX_COUNTS = 1e9  # beyond this, rounding in n ln(mean) starts to show in the likelihood
 RAW_COUNTS = "Give raw counts, with their background as background= or off_counts="
@@ -92,23 +88,32 @@ class Poisson(Catalog):
             columns.require("counts", possible, "must be 0 where exposure and background are 0")
         columns.finish()
 
-        self.observed = columns.full("counts")
         self.exposure = columns["exposure"]
         self.background = columns["background"] if np.any(columns["background"]) else None
         self.off_ratio = columns.arrays.get("off_ratio")
         self.covariates = None if covariates is None else columns.full("covariates")
+        observed = columns.full("counts")
         if off_counts is not None:
-            self.observed = np.stack([self.observed, columns.full("off_counts")], axis=-1)
+            observed = np.stack([observed, columns.full("off_counts")], axis=-1)
+        self._observe(observed)
+
+    def with_observed(self, observed: np.ndarray) -> Self:
+        new = super().with_observed(observed)
+        new._observe(new.observed)
+        return new
+
+    def _observe(self, observed: np.ndarray) -> None:
         # Much of the likelihood is needed only once per distinct row of counts. Their number is
         # padded, so that new data seldom change the shapes.
-        rows = self.observed if off_counts is None else self.observed.view(complex)[:, 0]
+        self.observed = observed
+        rows = observed if observed.ndim == 1 else observed.view(complex)[:, 0]
         distinct, index = np.unique(rows, return_inverse=True)
         bucket = 256 * 4 ** max(0, int(np.ceil(np.log2(len(distinct) / 256) / 2)))
         distinct = np.pad(distinct, (0, min(bucket, len(rows)) - len(distinct)))
-        self.distinct = distinct.view(float).reshape(-1, *self.observed.shape[1:])
+        self.distinct = distinct.view(float).reshape(-1, *observed.shape[1:])
         self.index = index.astype(np.uint32)
 
-    def marginal(self, flux: dist.Gamma, background: dist.Gamma | None = None) -> "PoissonGamma":
+    def marginal(self, flux: dist.Gamma, background: dist.Gamma | None = None) -> PoissonGamma:
         """Return the distribution of the counts when the fluxes are drawn from `flux`.
 
         With `off_counts`, `background` is the population of expected background counts in the
@@ -141,120 +146,3 @@ class Poisson(Catalog):
 
     def member_unit(self, name: str) -> Any:
         return quotient(self.columns.units["counts"][0], self.columns.units["exposure"][0])
-
-
-class PoissonGamma(Marginal):
-    """Counts, or (counts, off_counts), with fluxes and backgrounds integrated out."""
-
-    pytree_data_fields = ("flux", "background")
-
-    def __init__(self, catalog: Poisson, flux: dist.Gamma, background: dist.Gamma | None) -> None:
-        self.catalog, self.flux, self.background = catalog, flux, background
-        super().__init__((len(catalog),), catalog.observed.shape[1:], validate_args=False)
-
-    @property
-    def support(self) -> Any:  # type: ignore[override]
-        return dist.constraints.independent(dist.constraints.nonnegative_integer, self.event_dim)
-
-    @property
-    def exact(self) -> bool:
-        return self.background is None and self.catalog.background is None
-
-    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
-        catalog = self.catalog
-        shapes = [gamma.concentration for gamma in (self.flux, self.background) if gamma]
-        others = [self._source[1], catalog.background, catalog.off_ratio]
-        others += [self.background and self.background.rate]
-
-        def once_per_row(term: Any, inputs: list[Any]) -> Array:
-            if value is not catalog.observed or any(
-                jnp.size(v) > 1 for v in inputs if v is not None
-            ):
-                return term(value)
-            table = lax.optimization_barrier(term(catalog.distinct))  # or XLA redoes it per object
-            return table.at[catalog.index].get(mode="promise_in_bounds")
-
-        return once_per_row(self._log_coefficient, shapes) + once_per_row(
-            self._log_kernel, shapes + others
-        )
-
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
-        keys, size = jax.random.split(key, 3), sample_shape + self.batch_shape
-        shape, mean = self._source
-        rate = mean / shape * jax.random.gamma(keys[0], shape, size)
-        if self.background is not None:
-            shape, mean = gamma_parameters(self.background)
-            noise = mean / shape * jax.random.gamma(keys[1], shape, size)
-            rate = jnp.stack([rate + noise, noise * self.catalog.off_ratio], axis=-1)
-        elif self.catalog.background is not None:
-            rate += self.catalog.background
-        return jax.random.poisson(keys[2], rate).astype(float)
-
-    def posterior(self, value: Array) -> dict[str, Any]:
-        shape, mean = gamma_parameters(self.flux)
-        rate = shape / jnp.maximum(mean, gp.TINY) + self.catalog.exposure
-        if self.exact:
-            return {"flux": Gamma(*jnp.broadcast_arrays(shape + value, rate))}
-        counts = value if self.background is None else value[..., 0]
-        other_shape, other_mean = self._background(value)
-        expected, spread, first, last = self._split(value, self.level + 1).first_counts(counts)
-        source = jnp.maximum(self.catalog.exposure / rate, gp.TINY)
-        fields = {
-            "shape": shape,
-            "rate": rate,
-            "counts": counts,
-            "other_shape": other_shape,
-            "odds": source * (1 + other_shape / jnp.maximum(other_mean, gp.TINY)),
-            "first": first,
-            "last": last,
-            "mean": (shape + expected) / rate,
-            "variance": (shape + expected + spread) / rate**2,
-        }
-        full = {name: jnp.broadcast_to(field, counts.shape) for name, field in fields.items()}
-        return {"flux": SplitGamma(**full)}
-
-    @property
-    def _source(self) -> tuple[Any, Any]:
-        shape, mean = gamma_parameters(self.flux)
-        return shape, mean * self.catalog.exposure
-
-    def _background(self, value: Array) -> tuple[Any, Any]:
-        if self.background is None:
-            return gp.MAX_SHAPE, self.catalog.background
-        return given_off_counts(self.background, value[..., 1], self.catalog.off_ratio)
-
-    def _split(self, value: Array, level: int | None = None) -> gp.Split:
-        counts = value if self.background is None else value[..., 0]
-        level = self.level if level is None else level
-        return gp.split(counts, self._source, self._background(value), level)
-
-    def _log_coefficient(self, value: Array) -> Array:
-        """The part of the log probability that depends only on the counts and the shapes."""
-        log_factorial = gp.log_rising(1.0, value)
-        if self.exact:
-            return gp.log_rising(self._source[0], value) - log_factorial
-        if self.background is None:
-            return -log_factorial
-        shape = gamma_parameters(self.background)[0]
-        return gp.log_rising(shape, value[..., 1]) - log_factorial.sum(axis=-1)
-
-    def _log_kernel(self, value: Array) -> Array:
-        if self.exact:
-            return gp.log_kernel(value, *self._source)
-        log_kernel = self._split(value).log_kernel()
-        if self.background is None:
-            return log_kernel
-        shape, mean = gamma_parameters(self.background)
-        return log_kernel + gp.log_kernel(value[..., 1], shape, mean * self.catalog.off_ratio)
-
-
-def gamma_parameters(population: dist.Gamma) -> tuple[Any, Any]:
-    """Return a Gamma's shape and mean."""
-    shape = population.concentration
-    return jnp.minimum(shape, gp.MAX_SHAPE), shape / population.rate
-
-
-def given_off_counts(background: dist.Gamma, off_counts: Any, off_ratio: Any) -> tuple[Any, Any]:
-    """Return the shape and mean of the background once its off-region counts are known."""
-    shape, mean = gamma_parameters(background)
-    return shape + off_counts, mean * (shape + off_counts) / (shape + mean * off_ratio)

@@ -24,9 +24,9 @@ from ..populations import Relation
 from . import gamma_poisson as gp
 from .axes import Axis, Counted, Measured
 from .base import Marginal
+from .gamma_counts import gamma_parameters, given_off_counts
 from .members import NormalMixture
 from .normal import LOG_2PI, Conditioned, Unconditioned, Vector, dot, log_ndtr, log_total
-from .poisson import gamma_parameters, given_off_counts
 
 if TYPE_CHECKING:
     from .pairs import Pairs

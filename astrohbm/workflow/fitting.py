@@ -71,6 +71,7 @@ def fit(
     with Monitor(max_seconds, progress) as monitor:
         program = Program(model, args, kwargs, integration.Refined(0))
         program, run, level = _refine_and_sample(program, int(seed), ess, monitor)
+        run.problems += integration.noise_problems(program, run)
     result = Fit(run, program, seed=int(seed), ess=ess, seconds=monitor.seconds, level=level)
     if not result.converged:
         message = " ".join(["The fit did not converge.", *result.problems])

@@ -13,6 +13,7 @@ from ..inference import Call, Program, Run, innermost
 TOLERANCE = 0.1  # how far the error in ln L may vary across the posterior; a constant is harmless
 MAX_LEVEL = 5
 CHECKED_DRAWS = 16
+MAX_VARIANCE = 1.0  # of ln L, from Monte Carlo sums
 
 
 class _SetLevel(Messenger):
@@ -71,3 +72,32 @@ def testing_draws(program: Program, run: Run) -> dict[str, np.ndarray]:
         order = np.argsort(run.pooled(name).reshape(run.count, -1)[:, 0])
         index += [order[run.count // 200], order[-1 - run.count // 200]]
     return run.subset(np.array(index))
+
+
+def noise(program: Program, run: Run) -> dict[str, float]:
+    """Return the Monte Carlo variance of ln L by source, at the posterior's 90th percentile."""
+    names = [name for name, site in program.sites.items() if getattr(site.family, "sampled", False)]
+
+    def variances(trace: dict[str, Any]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for name in names:
+            for source, part in innermost(trace[name]["fn"]).noise(trace[name]["value"]).items():
+                found[source] = found.get(source, 0.0) + part
+        return found
+
+    found = program.replay("noise", variances, run.subset(run.spaced(64)), 64) if names else {}
+    return {k: float(np.quantile(np.nan_to_num(v, nan=1e30), 0.9)) for k, v in found.items()}
+
+
+def noise_problems(program: Program, run: Run) -> list[str]:
+    """Say so if samples or injections are too few."""
+    parts = noise(program, run)
+    if (total := sum(parts.values())) < MAX_VARIANCE:
+        return []
+    needed = " and ".join(
+        f"about {np.ceil(2 * part / MAX_VARIANCE):,.0f} times as many {source}"
+        for source, part in parts.items()
+        if part > MAX_VARIANCE / 2
+    )
+    found = f"The Monte Carlo variance of ln L is {total:.2g}, over {MAX_VARIANCE:g}."
+    return [f"{found} It needs {needed}."]

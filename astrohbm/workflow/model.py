@@ -100,6 +100,11 @@ class Model(Tree):
         """Return the program that simulates catalogs, for `numpyro.infer.Predictive`."""
         return self.replace(observing=False)
 
+    def with_observed(self, observed: Mapping[str, np.ndarray]) -> Self:
+        """Return this model, with its priors and design, on simulated values of its data sites."""
+        (values,) = observed.values()
+        return self.replace(catalog=self.catalog.with_observed(values))
+
     def replace(self, **attributes: Any) -> Self:
         new = copy.copy(self)
         vars(new).update(attributes)

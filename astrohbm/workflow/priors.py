@@ -59,10 +59,12 @@ class Prior(Tree):
         The prior is for the parameter divided by this other one.
     nuisance : bool
         The data need not constrain the parameter, so it draws no warning.
+    absolute : bool
+        Its numbers do not come from the data, so it can stand in an evidence.
     """
 
     traced = ("parameters", "pivot")
-    static = ("family", "slope", "per", "nuisance")
+    static = ("family", "slope", "per", "nuisance", "absolute")
 
     def __init__(
         self,
@@ -72,10 +74,12 @@ class Prior(Tree):
         pivot: Any = None,
         per: str | None = None,
         nuisance: bool = False,
+        absolute: bool = False,
     ) -> None:
         if family not in FAMILIES:
             raise ValueError(f"{family!r} is not a standard prior.")
         self.family, self.slope, self.per, self.nuisance = family, slope, per, nuisance
+        self.absolute = absolute
         self.parameters = [np.asarray(value, float) for value in parameters]
         self.pivot = None if pivot is None else np.asarray(pivot, float)
 

@@ -1,0 +1,129 @@
+"""Counts from a Gamma population of fluxes, which integrates out in closed form or nearly."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpyro.distributions as dist
+from jax import Array, lax
+
+from . import gamma_poisson as gp
+from .base import Marginal
+from .members import Gamma, SplitGamma
+
+
+class PoissonGamma(Marginal):
+    """Counts, or (counts, off_counts), with fluxes and backgrounds integrated out."""
+
+    pytree_data_fields = ("flux", "background")
+
+    def __init__(self, catalog: Any, flux: dist.Gamma, background: dist.Gamma | None) -> None:
+        self.catalog, self.flux, self.background = catalog, flux, background
+        super().__init__((len(catalog),), catalog.observed.shape[1:], validate_args=False)
+
+    @property
+    def support(self) -> Any:  # type: ignore[override]
+        return dist.constraints.independent(dist.constraints.nonnegative_integer, self.event_dim)
+
+    @property
+    def exact(self) -> bool:
+        return self.background is None and self.catalog.background is None
+
+    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+        catalog = self.catalog
+        shapes = [gamma.concentration for gamma in (self.flux, self.background) if gamma]
+        others = [self._source[1], catalog.background, catalog.off_ratio]
+        others += [self.background and self.background.rate]
+
+        def once_per_row(term: Any, inputs: list[Any]) -> Array:
+            if value is not catalog.observed or any(
+                jnp.size(v) > 1 for v in inputs if v is not None
+            ):
+                return term(value)
+            table = lax.optimization_barrier(term(catalog.distinct))  # or XLA redoes it per object
+            return table.at[catalog.index].get(mode="promise_in_bounds")
+
+        return once_per_row(self._log_coefficient, shapes) + once_per_row(
+            self._log_kernel, shapes + others
+        )
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+        keys, size = jax.random.split(key, 3), sample_shape + self.batch_shape
+        shape, mean = self._source
+        rate = mean / shape * jax.random.gamma(keys[0], shape, size)
+        if self.background is not None:
+            shape, mean = gamma_parameters(self.background)
+            noise = mean / shape * jax.random.gamma(keys[1], shape, size)
+            rate = jnp.stack([rate + noise, noise * self.catalog.off_ratio], axis=-1)
+        elif self.catalog.background is not None:
+            rate += self.catalog.background
+        return jax.random.poisson(keys[2], rate).astype(float)
+
+    def posterior(self, value: Array) -> dict[str, Any]:
+        shape, mean = gamma_parameters(self.flux)
+        rate = shape / jnp.maximum(mean, gp.TINY) + self.catalog.exposure
+        if self.exact:
+            return {"flux": Gamma(*jnp.broadcast_arrays(shape + value, rate))}
+        counts = value if self.background is None else value[..., 0]
+        other_shape, other_mean = self._background(value)
+        expected, spread, first, last = self._split(value, self.level + 1).first_counts(counts)
+        source = jnp.maximum(self.catalog.exposure / rate, gp.TINY)
+        fields = {
+            "shape": shape,
+            "rate": rate,
+            "counts": counts,
+            "other_shape": other_shape,
+            "odds": source * (1 + other_shape / jnp.maximum(other_mean, gp.TINY)),
+            "first": first,
+            "last": last,
+            "mean": (shape + expected) / rate,
+            "variance": (shape + expected + spread) / rate**2,
+        }
+        full = {name: jnp.broadcast_to(field, counts.shape) for name, field in fields.items()}
+        return {"flux": SplitGamma(**full)}
+
+    @property
+    def _source(self) -> tuple[Any, Any]:
+        shape, mean = gamma_parameters(self.flux)
+        return shape, mean * self.catalog.exposure
+
+    def _background(self, value: Array) -> tuple[Any, Any]:
+        if self.background is None:
+            return gp.MAX_SHAPE, self.catalog.background
+        return given_off_counts(self.background, value[..., 1], self.catalog.off_ratio)
+
+    def _split(self, value: Array, level: int | None = None) -> gp.Split:
+        counts = value if self.background is None else value[..., 0]
+        level = self.level if level is None else level
+        return gp.split(counts, self._source, self._background(value), level)
+
+    def _log_coefficient(self, value: Array) -> Array:
+        """The part of the log probability that depends only on the counts and the shapes."""
+        log_factorial = gp.log_rising(1.0, value)
+        if self.exact:
+            return gp.log_rising(self._source[0], value) - log_factorial
+        if self.background is None:
+            return -log_factorial
+        shape = gamma_parameters(self.background)[0]
+        return gp.log_rising(shape, value[..., 1]) - log_factorial.sum(axis=-1)
+
+    def _log_kernel(self, value: Array) -> Array:
+        if self.exact:
+            return gp.log_kernel(value, *self._source)
+        log_kernel = self._split(value).log_kernel()
+        if self.background is None:
+            return log_kernel
+        shape, mean = gamma_parameters(self.background)
+        return log_kernel + gp.log_kernel(value[..., 1], shape, mean * self.catalog.off_ratio)
+
+
+def gamma_parameters(population: dist.Gamma) -> tuple[Any, Any]:
+    """Return a Gamma's shape and mean."""
+    shape = population.concentration
+    return jnp.minimum(shape, gp.MAX_SHAPE), shape / population.rate
+
+
+def given_off_counts(background: dist.Gamma, off_counts: Any, off_ratio: Any) -> tuple[Any, Any]:
+    """Return the shape and mean of the background once its off-region counts are known."""
+    shape, mean = gamma_parameters(background)
+    return shape + off_counts, mean * (shape + off_counts) / (shape + mean * off_ratio)
