@@ -119,3 +119,19 @@ def run_python(code, *args, cwd=None):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def flux_limited(n, seed=0, *, index=-2.5, low=1.0, high=1e3, limit=3.0, err=(1.0, 1.0)):
+    """Return n detections of a power law: true and measured flux, error, and the number drawn.
+
+    Errors are log-uniform over `err`, and the threshold is `limit` times each error.
+    """
+    rng, found, drawn = np.random.default_rng(seed), np.empty((4, 0)), 0
+    while found.shape[1] < n:
+        size, power = min(20 * n, 10**6), index + 1
+        true = rng.uniform(high**power, low**power, size) ** (1 / power)
+        sd = err[0] * (err[1] / err[0]) ** rng.random(size)
+        value = rng.normal(true, sd)
+        rows = np.array([true, value, sd, drawn + 1 + np.arange(size)])
+        found, drawn = np.hstack([found, rows[:, value > limit * sd]]), drawn + size
+    return *found[:3, :n], found[3, n - 1]

@@ -27,6 +27,8 @@ class Catalog(Tree):
 
     observed: Any
     columns: Columns
+    sampled = False  # its likelihood holds Monte Carlo sums, so that its block has `noise`
+    piece_size: int | None = None  # how many objects' posteriors fit in memory, if not all
 
     def __len__(self) -> int:
         return len(self.observed)
@@ -43,6 +45,10 @@ class Catalog(Tree):
         new = copy.copy(self)
         new.observed = np.ascontiguousarray(observed, float)
         return new
+
+    def piece(self, rows: np.ndarray) -> "Catalog":
+        """Return some of the objects, for `members`. It is needed only with a `piece_size`."""
+        raise NotImplementedError
 
     def add_members(self, table: Any) -> None:
         """Add columns that depend on all of the objects to their table of posteriors."""
@@ -63,7 +69,6 @@ class Marginal(Distribution):
     pytree_data_fields: ClassVar[tuple[str, ...]] = ("catalog",)
     pytree_aux_fields: ClassVar[tuple[str, ...]] = ("level",)
     level = 0
-    sampled: ClassVar[bool] = False  # it may hold Monte Carlo sums, and so has `noise`
 
     @property
     def exact(self) -> bool:

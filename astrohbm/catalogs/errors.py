@@ -102,9 +102,9 @@ def add_threshold(columns: Columns, axis: str, threshold: Threshold | None) -> N
     )
 
 
-def add_covariance(columns: Columns, cov: Any, size: int) -> None:
+def add_covariance(columns: Columns, cov: Any, size: int, units: list[Any] | None = None) -> None:
     """Read and check one (size, size) covariance per row, or one for all rows."""
-    cov = plain_covariance(cov, columns.units["x"] + columns.units["y"])
+    cov = plain_covariance(cov, units or columns.units["x"] + columns.units["y"])
     if not isinstance(cov, str) and np.shape(cov) == (size, size):
         cov = np.broadcast_to(cov, (columns.length or 1, size, size))
     columns.add("cov", cov, ndim=3)

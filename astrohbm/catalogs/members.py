@@ -145,3 +145,32 @@ def _poisson(count: np.ndarray, mean: np.ndarray) -> np.ndarray:
         n, excess = count[large], np.maximum(mean[large] / count[large] - 1, -0.9)
         log_p[large] = n * (np.log1p(excess) - excess) - 0.5 * np.log(2 * np.pi * n)
     return np.exp(log_p)
+
+
+class Tabulated(Member):
+    """A CDF and density at increasing `x`, of shape (point, component, object).
+
+    The components' CDFs add up to the whole. Between points they are cubic, and never fall.
+    """
+
+    traced = ("x", "cumulative", "density", "mean", "variance")
+
+    def __init__(self, x: Any, cumulative: Any, density: Any, mean: Any, variance: Any) -> None:
+        self.x, self.cumulative, self.density = x, cumulative, density
+        self.mean, self.variance = mean, variance
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.mean, self.variance
+
+    def cdf(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        cell = np.count_nonzero(self.x[:, 1:-1] <= x, axis=1, keepdims=True)
+        (left, right), (low, high), slopes = (
+            [np.take_along_axis(table, cell + side, 1)[:, 0] for side in (0, 1)]
+            for table in (self.x, self.cumulative, self.density)
+        )
+        width, rise = np.maximum(right - left, 1e-200), np.maximum(high - low, 0)
+        t = np.clip(x - left, 0, width) / width
+        a, b = (np.minimum(slope * width, 3 * rise) for slope in slopes)
+        cdf = low + t * (a + t * (3 * rise - 2 * a - b + t * (a + b - 2 * rise)))
+        density = (a + t * (6 * rise - 4 * a - 2 * b + 3 * t * (a + b - 2 * rise))) / width
+        return cdf.sum(axis=1), np.where((x >= left) & (x < right), density, 0).sum(axis=1)

@@ -8,6 +8,9 @@ import numpyro.distributions as dist
 from ..tables import Columns, quotient
 from .base import Catalog
 from .gamma_counts import PoissonGamma
+from .integrals.measurements import Counted
+from .integrals.rows import Measured
+from .likelihoods import Likelihoods
 
 MAX_COUNTS = 1e9  # beyond this, rounding in n ln(mean) starts to show in the likelihood
 RAW_COUNTS = "Give raw counts, with their background as background= or off_counts="
@@ -38,7 +41,7 @@ def add_counts(
         columns.require("off_ratio", columns["off_ratio"] > 0, "must be positive")
 
 
-class Poisson(Catalog):
+class Poisson(Likelihoods):
     """Counts with mean `exposure × flux + background`.
 
     Parameters
@@ -64,6 +67,7 @@ class Poisson(Catalog):
     traced = ("observed", "exposure", "background", "off_ratio", "covariates", "distinct", "index")
 
     covariates: Any
+    member_names = ("flux",)
 
     def __init__(
         self,
@@ -120,7 +124,10 @@ class Poisson(Catalog):
         source regions.
         """
         if not isinstance(flux, dist.Gamma):
-            raise TypeError(f"The flux population must be a Gamma, not {type(flux).__name__}.")
+            raise TypeError(
+                f"The flux population must be a Gamma, not {type(flux).__name__}. For any other, "
+                "pass catalogs.Survey(catalog) to the program in place of the catalog."
+            )
         if isinstance(background, dist.Gamma) != (self.off_ratio is not None):
             raise TypeError("Give a Gamma background population exactly when there are off_counts.")
         return PoissonGamma(self, flux, background)
@@ -144,5 +151,34 @@ class Poisson(Catalog):
         table["flux_ensemble"] = ensemble
         table["flux_ensemble"].unit = table["flux_mean"].unit
 
-    def member_unit(self, name: str) -> Any:
-        return quotient(self.columns.units["counts"][0], self.columns.units["exposure"][0])
+    @property
+    def labels(self) -> list[str]:
+        return ["flux"]
+
+    @property
+    def units(self) -> list[Any]:
+        return [quotient(self.columns.units["counts"][0], self.columns.units["exposure"][0])]
+
+    def net_counts(self) -> np.ndarray:
+        """Return the counts less the simple estimate of their background."""
+        columns = self.columns
+        if "off_counts" in columns:
+            return columns.full("counts") - columns["off_counts"] / columns["off_ratio"]
+        return columns.full("counts") - columns["background"]
+
+    def estimates(self) -> tuple[np.ndarray, np.ndarray]:
+        exposure = np.where(self.columns.full("exposure") > 0, self.exposure, np.nan)
+        err = np.sqrt(self.columns.full("counts") + 1)
+        return (self.net_counts() / exposure)[:, None], (err / exposure)[:, None]
+
+    def rows(self) -> Measured:
+        columns = self.columns
+        axis = Counted(columns.full("counts"), self.exposure, columns["background"])
+        if self.off_ratio is not None:
+            seen = columns.full("exposure") > 0
+            typical = np.median(columns.full("exposure")[seen]) if seen.any() else 1.0
+            relative = np.where(self.exposure > 0, self.exposure / typical, 1.0)
+            axis = axis.replace(
+                off=columns.full("off_counts"), off_ratio=self.off_ratio, relative=relative
+            )
+        return Measured(len(self), [axis])

@@ -2,6 +2,7 @@
 
 from .coordinates import innermost
 from .diagnostics import diagnose, is_reported, scalars
+from .joint import joint_log_density
 from .monitor import Monitor
 from .program import Call, Program
 from .run import Run
@@ -15,6 +16,7 @@ __all__ = [
     "diagnose",
     "innermost",
     "is_reported",
+    "joint_log_density",
     "sample",
     "scalars",
 ]

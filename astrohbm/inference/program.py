@@ -98,19 +98,20 @@ class Program:
     def replay(
         self,
         name: Hashable,
-        extract: Callable[[dict[str, Any]], Any],
+        extract: Callable[..., Any],
         draws: Mapping[str, np.ndarray],
         batch: int,
+        *inputs: Any,
     ) -> Any:
-        """Return `extract(trace)` with the latent sites set to each draw, stacked in NumPy.
+        """Return `extract(trace, *inputs)` with the latent sites set to each draw, stacked in NumPy.
 
         Every array in `draws` has the draws on its first axis; there must be at least one array.
         `name` must identify `extract`. Compiled code takes `batch` draws at a time.
         """
 
-        def over(call: Call, latents: dict[str, Any], index: Any) -> Any:
+        def over(call: Call, latents: dict[str, Any], index: Any, *inputs: Any) -> Any:
             def one(row: Any) -> Any:
-                return extract(trace_at(call, row[0]))
+                return extract(trace_at(call, row[0]), *inputs)
 
             return jax.lax.map(one, (latents, index))
 
@@ -118,7 +119,7 @@ class Program:
         for start in range(0, count, batch):
             index = np.minimum(np.arange(start, start + batch), count - 1)
             latents = {site: draws[site][index] for site in self.names("latent")}
-            out = self.compiled(name, over, latents, index)(latents, index)
+            out = self.compiled(name, over, latents, index, *inputs)(latents, index, *inputs)
             parts.append(jax.tree.map(np.asarray, out))
         if len(parts) == 1:
             return jax.tree.map(lambda part: part[:count], parts[0])

@@ -10,10 +10,10 @@ import numpy as np
 from jax import Array, lax
 from numpyro import handlers
 from numpyro.distributions import biject_to
-from numpyro.infer.util import log_density
 
 from .coordinates import Centring, Standardise
 from .diagnostics import is_reported
+from .joint import traced_log_density
 from .monitor import CORES, Monitor
 from .program import Call, Program
 
@@ -67,7 +67,7 @@ class Target:
                 given[name] = transform(free)
                 log_jacobian += transform.log_abs_det_jacobian(free, given[name]).sum()
         standardised = Standardise(handlers.substitute(call, given), take)
-        total, trace = log_density(standardised, (), {}, {})
+        total, trace = traced_log_density(standardised)
         return total + log_jacobian + standardised.log_jacobian, trace, standardised.frames
 
     def log_density(self, points: np.ndarray) -> np.ndarray:

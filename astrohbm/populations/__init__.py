@@ -1,5 +1,39 @@
 """Distributions of true values."""
 
+from .composite import Mixture, Product
+from .custom import Custom
+from .histogram import Histogram
+from .law import Law
+from .luminosity import LuminosityFunction
+from .power_laws import (
+    BrokenPowerLaw,
+    DoublePowerLaw,
+    DoubleSchechter,
+    PowerLaw,
+    Schechter,
+    SmoothlyBrokenPowerLaw,
+)
 from .relation import Line, Outliers, Relation
+from .standard import FromNumPyro, Gamma, LogNormal, Normal
 
-__all__ = ["Line", "Outliers", "Relation"]
+__all__ = [
+    "BrokenPowerLaw",
+    "Custom",
+    "DoublePowerLaw",
+    "DoubleSchechter",
+    "FromNumPyro",
+    "Gamma",
+    "Histogram",
+    "Law",
+    "Line",
+    "LogNormal",
+    "LuminosityFunction",
+    "Mixture",
+    "Normal",
+    "Outliers",
+    "PowerLaw",
+    "Product",
+    "Relation",
+    "Schechter",
+    "SmoothlyBrokenPowerLaw",
+]

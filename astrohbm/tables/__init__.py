@@ -3,6 +3,14 @@
 from .columns import Columns
 from .read import read_table
 from .units import plain_covariance, quotient
-from .values import list_rows, unknown
+from .values import list_rows, literal, unknown
 
-__all__ = ["Columns", "list_rows", "plain_covariance", "quotient", "read_table", "unknown"]
+__all__ = [
+    "Columns",
+    "list_rows",
+    "literal",
+    "plain_covariance",
+    "quotient",
+    "read_table",
+    "unknown",
+]

@@ -31,6 +31,7 @@ class Columns:
         self.dropped = np.zeros(0, int)
         self.length = 0
         self._implied: dict[str, list[Any]] = {}
+        self._earlier: Columns | None = None
         self._data, self._drop = data, missing == "drop"
 
     def __getitem__(self, name: str) -> np.ndarray:
@@ -43,6 +44,23 @@ class Columns:
     def rows(self) -> np.ndarray:
         """The position in the input of each row that was kept."""
         return np.delete(np.arange(self.length + len(self.dropped)), self.dropped)
+
+    def continue_from(self, earlier: "Columns") -> None:
+        """Take further columns for the rows of a finished set, keeping its dropped rows.
+
+        An array may then have an entry for each row of the input, or for each row that was kept.
+        """
+        self.dropped, self.notes = earlier.dropped, list(earlier.notes)
+        self.length, self._earlier = earlier.length + len(earlier.dropped), earlier
+
+    def spread(self, array: np.ndarray) -> np.ndarray:
+        """Return an array over an earlier set's kept rows as one over the rows of the input."""
+        earlier = self._earlier
+        if earlier is None or not earlier.dropped.size or array.shape[:1] != (earlier.length,):
+            return array
+        return array[
+            np.minimum(np.searchsorted(earlier.rows, np.arange(self.length)), len(array) - 1)
+        ]
 
     def label(self, name: str) -> str:
         return ", ".join(self.labels[name])
@@ -79,7 +97,7 @@ class Columns:
             named = isinstance(value, list | tuple) and any(isinstance(v, str) for v in value)
             several = named and ndim > 1 and self._data is not None
         parts = [self._resolve(name, part) for part in (value if several else [value])]
-        arrays = [as_float(part, label, kind == "flag") for part, label in parts]
+        arrays = [self.spread(as_float(part, label, kind == "flag")) for part, label in parts]
         labels = [label for _, label in parts]
         units = [getattr(part, "unit", None) or None for part, _ in parts]
         array = np.stack(np.broadcast_arrays(*arrays), axis=-1) if several else arrays[0]
@@ -193,6 +211,20 @@ class Columns:
         """Return an argument with one entry per row, even if it was given as a scalar."""
         return self[name] if self[name].ndim else np.full(self.length, self[name])
 
+    def names(self) -> dict[str, Any]:
+        """Return the labels and units as plain text, for `rename`."""
+        units = {name: [u and str(u) for u in found] for name, found in self.units.items()}
+        return {"labels": dict(self.labels), "units": units}
+
+    def rename(self, names: dict[str, Any]) -> None:
+        """Take on the labels and units of the columns that these were copied from."""
+        self.labels.update(names["labels"])
+        for name, units in names["units"].items():
+            if any(units):
+                from astropy.units import Unit
+
+                self.units[name] = [u and Unit(u, parse_strict="silent") for u in units]
+
     def _units_for(self, name: str, like: str | None, own: list[Any]) -> list[Any] | None:
         """Return the units to convert to. Beside a value without any, the first error sets them."""
         wanted = self.units.get(like or name)
@@ -202,6 +234,10 @@ class Columns:
 
     def _resolve(self, name: str, value: Any) -> tuple[Any, str]:
         if isinstance(value, str):
+            if self._data is None and self._earlier is not None:
+                for own, labels in self._earlier.labels.items():
+                    if labels == [value] and own in self._earlier:
+                        return self._earlier[own], value
             return look_up(self._data, value), value
         own = getattr(value, "name", None) or getattr(getattr(value, "info", None), "name", None)
         return value, own if isinstance(own, str) and own else name

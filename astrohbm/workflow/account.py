@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ..inference import is_reported
-from . import members, priors
+from . import integration, members, priors
 from .model import Model
 
 if TYPE_CHECKING:
@@ -28,9 +28,17 @@ def describe(fit: "Fit") -> Account:
     model, program, catalog = fit.model, fit.program, members.catalog_of(fit.program)
     draws = {name: fit.run.pooled(name) for name in fit.run.values}
     account = Account(getattr(model, "__name__", "NumPyro program"), {}, [], [], {}, {}, [])
+    catalogs = integration.catalogs_of(program)
+    for i, one in enumerate(catalogs):
+        which = f"Catalog {i}: " * (len(catalogs) > 1)
+        account.notes.extend(which + note for note in one.columns.notes)
     if catalog is not None:
-        account.notes.extend(catalog.columns.notes)
         account.dropped_rows.extend(catalog.columns.dropped.tolist())
+    if noise := integration.noise(program, fit.run):
+        parts = " and ".join(
+            f"{variance:.2g} from the {source}" for source, variance in noise.items()
+        )
+        account.notes.append(f"The Monte Carlo variance of ln L is {parts}.")
     if isinstance(model, Model):
         account = account._replace(title=repr(model))
         reviews = {name: priors.review(name, prior, draws) for name, prior in model.priors.items()}

@@ -47,18 +47,16 @@ class Codec:
             return {type(value).__name__: [self.encode(item) for item in value]}
         if type(value) is dict and all(type(key) is str for key in value):
             return {"dict": {key: self.encode(item) for key, item in value.items()}}
-        if isinstance(value, dist.Distribution):
-            return self._encode_distribution(value)
         if self.classes.get(type(value).__name__) is not type(value):
+            if isinstance(value, dist.Distribution):
+                return self._encode_distribution(value)
             raise NotPlainError
         node = {
             "class": type(value).__name__,
             "arguments": self.encode(cast(Any, value).arguments()),
         }
         if (columns := _columns(value)) is not None:
-            node["columns"] = {
-                "labels": columns.labels,
-                "units": {k: [u and str(u) for u in units] for k, units in columns.units.items()},
+            node["columns"] = columns.names() | {
                 "levels": columns.levels,
                 "notes": columns.notes,
                 "dropped": self.encode(columns.dropped),
@@ -106,14 +104,9 @@ class Codec:
         return {"distribution": type(prior).__name__, "arguments": self.encode(arguments)}
 
     def _restore(self, columns: Columns, node: dict[str, Any]) -> None:
-        columns.labels.update(node["labels"])
+        columns.rename(node)
         columns.levels, columns.notes = node["levels"], node["notes"]
         columns.dropped = self.decode(node["dropped"])
-        for name, units in node["units"].items():
-            if any(units):
-                from astropy.units import Unit
-
-                columns.units[name] = [u and Unit(u, parse_strict="silent") for u in units]
 
 
 def _columns(value: Any) -> Columns | None:

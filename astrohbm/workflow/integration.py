@@ -4,10 +4,11 @@ import copy
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import numpy as np
 from numpyro.primitives import Messenger
 
-from ..catalogs import Marginal
+from ..catalogs import Catalog, Marginal
 from ..inference import Call, Program, Run, innermost
 
 TOLERANCE = 0.1  # how far the error in ln L may vary across the posterior; a constant is harmless
@@ -22,7 +23,7 @@ class _SetLevel(Messenger):
         self.level = level
 
     def process_message(self, msg: dict[str, Any]) -> None:
-        if msg["type"] == "sample" and isinstance(block := innermost(msg["fn"]), Marginal):
+        if msg["type"] == "sample" and hasattr(block := innermost(msg["fn"]), "level"):
             block.level = self.level
 
 
@@ -40,29 +41,47 @@ def refined(program: Program, level: int) -> Program:
     return Program(program.function, program.args, program.kwargs, Refined(level))
 
 
+def catalogs_of(program: Program) -> list[Catalog]:
+    """Return the catalogs that a zoo model holds, or that a program is given."""
+    own = getattr(program.function, "catalogs", {}).values()
+    given = [*own, program.args, program.kwargs]
+    leaves = jax.tree.leaves(given, is_leaf=lambda node: isinstance(node, Catalog))
+    return [leaf for leaf in leaves if isinstance(leaf, Catalog)]
+
+
 def approximate_sites(program: Program) -> list[str]:
     return [name for name, site in program.sites.items() if not site.exact]
 
 
-def finer_by(program: Program, draws: dict[str, np.ndarray]) -> np.ndarray:
-    """Return how twice the nodes change ln L at each draw: in total, and for the worst object."""
+def _finer_by(program: Program, draws: dict[str, np.ndarray], summed: bool) -> np.ndarray:
+    """Return how twice the nodes change ln L at each draw: in total, or for the worst object."""
     names = approximate_sites(program)
 
     def change(trace: dict[str, Any]) -> Any:
-        changes = []
+        total = 0.0
         for name in names:
             block, value = innermost(trace[name]["fn"]), trace[name]["value"]
             finer = copy.copy(block)
             finer.level += 1
-            changes.append(finer.log_prob(value) - block.log_prob(value))
-        return sum(c.sum() for c in changes), sum(abs(c).max() for c in changes)
+            if summed and hasattr(block, "log_prob_sum"):
+                total += finer.log_prob_sum(value) - block.log_prob_sum(value)
+            elif summed or isinstance(block, Marginal):
+                found = finer.log_prob(value) - block.log_prob(value)
+                total += found.sum() if summed else abs(found).max()
+        return total
 
-    return np.nan_to_num(program.replay("finer", change, draws, 4), nan=1e30)
+    return np.nan_to_num(program.replay(("finer", summed), change, draws, 4), nan=1e30)
 
 
 def integration_error(program: Program, draws: dict[str, np.ndarray]) -> float:
     """Return the range over `draws` of the error in ln L."""
-    return float(np.ptp(finer_by(program, draws)[0]))
+    found = _finer_by(program, draws, summed=True)
+    return 1e30 if np.abs(found).max() >= 1e30 else float(np.ptp(found))
+
+
+def object_error(program: Program, draws: dict[str, np.ndarray]) -> float:
+    """Return the largest error in any one object's ln L."""
+    return float(_finer_by(program, draws, summed=False).max())
 
 
 def testing_draws(program: Program, run: Run) -> dict[str, np.ndarray]:
@@ -76,7 +95,8 @@ def testing_draws(program: Program, run: Run) -> dict[str, np.ndarray]:
 
 def noise(program: Program, run: Run) -> dict[str, float]:
     """Return the Monte Carlo variance of ln L by source, at the posterior's 90th percentile."""
-    names = [name for name, site in program.sites.items() if getattr(site.family, "sampled", False)]
+    sites = program.sites.items()
+    names = [name for name, site in sites if site.family and issubclass(site.family, Marginal)]
 
     def variances(trace: dict[str, Any]) -> dict[str, Any]:
         found: dict[str, Any] = {}
@@ -85,7 +105,9 @@ def noise(program: Program, run: Run) -> dict[str, float]:
                 found[source] = found.get(source, 0.0) + part
         return found
 
-    found = program.replay("noise", variances, run.subset(run.spaced(64)), 64) if names else {}
+    if not any(catalog.sampled for catalog in catalogs_of(program)):
+        return {}
+    found = program.replay("noise", variances, run.subset(run.spaced(32)), 32)
     return {k: float(np.quantile(np.nan_to_num(v, nan=1e30), 0.9)) for k, v in found.items()}
 
 

@@ -1,7 +1,7 @@
 """Per-object posteriors, averaged over the population's draws a few at a time."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -31,14 +31,13 @@ def interval(prob: float) -> np.ndarray:
     return np.array([1 - prob, 1 + prob]) / 2
 
 
-def catalog_of(program: Program) -> Any:
-    """Return the program's one catalog, which knows its labels, units and rows; or None."""
-    candidates = [
-        getattr(program.function, "catalog", None),
-        *program.args,
-        *program.kwargs.values(),
-    ]
-    found = [candidate for candidate in candidates if isinstance(candidate, Catalog)]
+def catalog_of(program: Program, site: str | None = None) -> Any:
+    """Return a site's catalog, which knows its labels, units and rows; or None if that is unclear."""
+    given = [getattr(program.function, "catalogs", None), *program.args, *program.kwargs.values()]
+    for named in given:
+        if isinstance(named, dict) and isinstance(named.get(site), Catalog):
+            return named[site]
+    found = integration.catalogs_of(program)
     return found[0] if len(found) == 1 else None
 
 
@@ -59,14 +58,18 @@ def members(
         raise ValueError(f"quantiles must be between 0 and 1; got {quantiles!r}.")
     suffixes = ["mean", "sd", "lo", "hi", *(f"q{q:g}" for q in levels[2:])]
     name = _block(program, site)
+    catalog, pieces, count = catalog_of(program, name), [], 0
     with Monitor() as monitor:
-        mixture = _Mixture(_fine_enough(program, run, level), name, run, only, monitor)
-        summaries = {quantity: mixture.summary(quantity, levels) for quantity in mixture.sums}
+        for piece, repeated in _pieces(program, name, catalog, level):
+            mixture = _Mixture(_fine_enough(piece, run, level), name, run, only, monitor)
+            found = {quantity: mixture.summary(quantity, levels) for quantity in mixture.sums}
+            pieces.append(jax.tree.map(lambda column, start=repeated: column[start:], found))
+            count += mixture.objects - repeated
+    summaries = jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)
 
-    catalog = catalog_of(program)
-    if catalog is not None and len(catalog) != mixture.objects:
+    if catalog is not None and len(catalog) != count:
         catalog = None
-    table = Table({"row": np.arange(mixture.objects) if catalog is None else catalog.columns.rows})
+    table = Table({"row": np.arange(count) if catalog is None else catalog.columns.rows})
     for quantity in sorted(summaries, key=lambda q: (len(summaries[q]) == 1, q)):
         columns = summaries[quantity]
         for suffix, column in zip(suffixes, columns, strict=False):
@@ -75,6 +78,27 @@ def members(
             table[label].unit = None if catalog is None else catalog.member_unit(quantity)
     table.meta.update(prob=prob, draws=len(mixture.index))
     return table
+
+
+def _pieces(program: Program, site: str, catalog: Any, level: int) -> Iterator[tuple[Program, int]]:
+    """Yield the program on equal runs of objects, each with the number that it repeats."""
+    size = catalog and catalog.piece_size
+    if not size or len(catalog) <= size:
+        yield program, 0
+        return
+    for start in range(0, len(catalog), size):
+        first = min(start, len(catalog) - size)
+        piece = catalog.piece(np.arange(first, first + size))
+        function, args, kwargs = program.function, program.args, program.kwargs
+        if hasattr(function, "with_catalog"):
+            function = function.with_catalog(site, piece)
+        else:
+            args, kwargs = jax.tree.map(
+                lambda leaf, piece=piece: piece if leaf is catalog else leaf,
+                (args, kwargs),
+                is_leaf=lambda node: isinstance(node, Catalog),
+            )
+        yield Program(function, args, kwargs, integration.Refined(level)), start - first
 
 
 def _block(program: Program, site: str | None) -> str:
@@ -95,8 +119,7 @@ def _fine_enough(program: Program, run: Run, level: int) -> Program:
     """Refine until every single object's integral is accurate, not only their sum."""
     draws = run.subset(run.spaced(4))
     while (
-        integration.approximate_sites(program)
-        and integration.finer_by(program, draws)[1].max() > 0.01
+        integration.approximate_sites(program) and integration.object_error(program, draws) > 0.01
     ):
         if (level := level + 1) > integration.MAX_LEVEL + 1:
             raise ValueError(
@@ -132,7 +155,7 @@ class _Mixture:
         self.index = run.spaced(max(MIN_DRAWS, int(min(5e4 / self.objects, 4e6 / width))))
         self.sums = self._average(self._moment_sums)
         wanted = max(map(self._draws_needed, self.sums))
-        wanted = int(min(wanted, MAX_WORK / self.objects, run.count))
+        wanted = int(min(wanted, MAX_WORK / max(self.objects, width / 30), run.count))
         if wanted > 1.5 * len(self.index):
             self.index = run.spaced(wanted)
             self.sums = self._average(self._moment_sums)

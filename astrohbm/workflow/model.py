@@ -46,6 +46,11 @@ class Model(Tree):
     catalog: Any
     notes: tuple[str, ...] = ()
 
+    @property
+    def catalogs(self) -> dict[str, Any]:
+        """The catalogs, by their sites if there are several."""
+        return {"": self.catalog}
+
     def __call__(self) -> None:
         raise NotImplementedError
 
@@ -104,6 +109,9 @@ class Model(Tree):
         """Return this model, with its priors and design, on simulated values of its data sites."""
         (values,) = observed.values()
         return self.replace(catalog=self.catalog.with_observed(values))
+
+    def with_catalog(self, site: str, catalog: Any) -> Self:
+        return self.replace(catalog=catalog)
 
     def replace(self, **attributes: Any) -> Self:
         new = copy.copy(self)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..inference import scalars
-from ..tables import unknown
+from ..tables import literal, unknown
 from . import card
 
 if TYPE_CHECKING:
@@ -18,11 +18,6 @@ if TYPE_CHECKING:
 MAX_PANELS = 8  # parameters drawn when none are named
 MAX_ERROR_BARS = 1000
 MAX_POINTS = 20_000
-
-
-def literal(label: str, unit: Any = None) -> str:
-    """Return an axis label that Matplotlib shows as typed, not as mathematics."""
-    return (f"{label} [{unit}]" if unit else label).replace("$", r"\$")
 
 
 def plot_model(fit: "Fit", ax: "Axes | None", prob: float) -> "Figure":

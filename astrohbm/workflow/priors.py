@@ -57,6 +57,8 @@ class Prior(Tree):
         The prior is for the parameter plus `slope` · `pivot`: an intercept at the data's centre.
     per : str, optional
         The prior is for the parameter divided by this other one.
+    above : str, optional
+        The prior, a HalfNormal, is for the parameter less this other one.
     nuisance : bool
         The data need not constrain the parameter, so it draws no warning.
     absolute : bool
@@ -64,7 +66,7 @@ class Prior(Tree):
     """
 
     traced = ("parameters", "pivot")
-    static = ("family", "slope", "per", "nuisance", "absolute")
+    static = ("family", "slope", "per", "above", "nuisance", "absolute")
 
     def __init__(
         self,
@@ -73,19 +75,23 @@ class Prior(Tree):
         slope: str | None = None,
         pivot: Any = None,
         per: str | None = None,
+        above: str | None = None,
         nuisance: bool = False,
         absolute: bool = False,
     ) -> None:
         if family not in FAMILIES:
             raise ValueError(f"{family!r} is not a standard prior.")
         self.family, self.slope, self.per, self.nuisance = family, slope, per, nuisance
-        self.absolute = absolute
+        self.above, self.absolute = above, absolute
         self.parameters = [np.asarray(value, float) for value in parameters]
         self.pivot = None if pivot is None else np.asarray(pivot, float)
 
     def distribution(self, values: Mapping[str, Any], shape: tuple[int, ...]) -> dist.Distribution:
         """Build the prior, given the `values` of the parameters that come before it."""
         parameters = self._given(values)
+        if self.above:
+            floor = values[self.above]
+            return dist.TruncatedNormal(floor, parameters[0], low=floor, validate_args=False)
         if self.family == "LKJCholesky":
             parameters[0] = shape[-1]  # a size, so it cannot be a traced number
         return getattr(dist, self.family)(*parameters, validate_args=False)
@@ -95,7 +101,8 @@ class Prior(Tree):
         if self.nuisance or self.family not in _CDFS or draws[name][0].size > MAX_CHECKED:
             return None
         with np.errstate(all="ignore"):
-            place = _CDFS[self.family](draws[name], *self._given(draws))
+            value = draws[name] - draws[self.above] if self.above else draws[name]
+            place = _CDFS[self.family](value, *self._given(draws))
         bounded = self.family in ("Uniform", "LogUniform")
         # A tail of an informative prior is allowed to hold some of the posterior.
         tail, share = (0.02, 0.08) if default or bounded else (0.001, 0.5)
@@ -114,6 +121,8 @@ class Prior(Tree):
 
     def describe(self, name: str) -> str:
         text = f"{self.family}({', '.join(map(_numbers, self.parameters))})"
+        if self.above:
+            return f"{text} on {name} − {self.above}"
         if self.slope:
             return f"{text} on {name} + {self.slope} × {_numbers(self.pivot)}"
         return f"{text} on {name} / {self.per}" if self.per else text

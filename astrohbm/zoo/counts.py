@@ -72,7 +72,7 @@ class Counts(Model):
         if not seen.any():
             raise ValueError("Every exposure is zero, so the counts say nothing about flux.")
         self.typical_exposure = np.median(exposure[seen])
-        net, background = self.net_counts()[seen].mean(), columns.full("counts")[seen].mean()
+        net, background = catalog.net_counts()[seen].mean(), columns.full("counts")[seen].mean()
         # With few net counts, the scale is the flux that one source could have hidden.
         scale = max(net, np.sqrt(1 + background - net)) / exposure[seen].mean()
         parameters = {
@@ -120,13 +120,6 @@ class Counts(Model):
         strata = np.random.default_rng(fit.seed).permutation(np.arange(0.5, SIMULATED)) / SIMULATED
         mean = values["flux_mean"] * np.exp(self.log_shift(values, covariates))
         return mean / shape * gammaincinv(shape, strata[:, None])
-
-    def net_counts(self) -> np.ndarray:
-        """Return the counts less the simple estimate of their background."""
-        columns = self.catalog.columns
-        if "off_counts" in columns:
-            return columns.full("counts") - columns["off_counts"] / columns["off_ratio"]
-        return columns.full("counts") - columns["background"]
 
     def predict(
         self,

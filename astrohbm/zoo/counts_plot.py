@@ -20,7 +20,7 @@ def plot(model: "Counts", fit: Fit, ax: "Axes", prob: float) -> None:
     """Draw the flux population over the raw estimates, or the flux against its first covariate."""
     exposure = model.catalog.columns.full("exposure")
     seen = exposure > 0
-    raw = model.net_counts()[seen] / exposure[seen]
+    raw = model.catalog.net_counts()[seen] / exposure[seen]
     flux_label = literal("flux", model.catalog.member_unit("flux"))
     if model.centre is None:
         _population(model, fit, ax, prob, raw)

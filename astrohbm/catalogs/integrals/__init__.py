@@ -1,0 +1,1 @@
+"""The numerical forms of per-object likelihoods, and their integrals against a population."""

@@ -1,0 +1,95 @@
+"""Functions of all the true values that multiply an integrand: tables and efficiencies."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ..._math import LOG_ZERO
+from ..._tree import Tree
+
+
+class Factor(Tree):
+    """It is shared by all objects unless `take` says otherwise."""
+
+    def __call__(self, x: Sequence[Array]) -> Array:
+        raise NotImplementedError
+
+    def log(self, x: Sequence[Array]) -> Array:
+        value = self(x)
+        return jnp.where(value > 0, jnp.log(jnp.where(value > 0, value, 1.0)), LOG_ZERO)
+
+    def take(self, index: Any) -> Self:
+        return self
+
+
+class Function(Factor):
+    static = ("function",)
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    def __call__(self, x: Sequence[Array]) -> Array:
+        try:
+            return jnp.asarray(self.function(*x), float)
+        except jax.errors.JAXTypeError as error:
+            raise ValueError(
+                "Write this efficiency with jax.numpy, or give it as a table."
+            ) from error
+
+
+class Table(Factor):
+    """Values on a grid, flattened to (point, object) and interpolated linearly.
+
+    `dimensions` are those of the catalog that `grids` span. Beyond them the end values hold.
+    """
+
+    traced = ("grids", "values")
+    static = ("dimensions",)
+
+    def __init__(self, grids: list[Any], values: Any, dimensions: tuple[int, ...]) -> None:
+        self.grids, self.values, self.dimensions = grids, values, dimensions
+
+    def __call__(self, x: Sequence[Array]) -> Any:
+        objects = np.arange(self.values.shape[1])
+        return sum(weight * self.values[point, objects] for point, weight in self.corners(x))
+
+    def corners(self, x: Sequence[Array]) -> Iterator[tuple[Any, Any]]:
+        """Yield the grid points around `x`, each with its weight."""
+        sides = []
+        for grid, dimension in zip(self.grids, self.dimensions, strict=True):
+            cell = jnp.searchsorted(grid[1:-1], x[dimension], method="scan_unrolled")
+            share = jnp.clip((x[dimension] - grid[cell]) / (grid[cell + 1] - grid[cell]), 0, 1)
+            sides.append([(cell, 1 - share), (cell + 1, share)])
+        for corner in itertools.product(*sides):
+            point, weight = 0, 1.0
+            for grid, (index, share) in zip(self.grids, corner, strict=True):
+                point, weight = point * len(grid) + index, weight * share
+            yield point, weight
+
+    def take(self, index: Any) -> Self:
+        values = self.values[:, index] if self.values.shape[1] > 1 else self.values
+        return type(self)(self.grids, values, self.dimensions)
+
+
+class Steps(Factor):
+    """Values that are constant in the bins between `edges`, and zero outside them."""
+
+    traced = ("edges", "values")
+
+    def __init__(self, edges: list[Any], values: Any) -> None:
+        self.edges, self.values = edges, values
+
+    def __call__(self, x: Sequence[Array]) -> Array:
+        pairs = list(zip(self.edges, x, strict=True))
+        bins = [
+            jnp.searchsorted(row[1:-1], at, "right", method="scan_unrolled") for row, at in pairs
+        ]
+        value = self.values[*bins]
+        for row, at in pairs:
+            value = jnp.where((at >= row[0]) & (at <= row[-1]), value, 0.0)
+        return value

@@ -1,0 +1,82 @@
+"""Reasons to doubt a `Population` or `PointProcess` fit."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..catalogs import Survey
+from ..inference import Program, joint_log_density
+from ..selection import Threshold
+from ..tables import list_rows
+from ..workflow import Fit
+from ..workflow.integration import Refined
+
+if TYPE_CHECKING:
+    from .population import Population
+
+FAR_OUTSIDE = 6  # errors
+SHIFT = 0.5  # of a posterior sd
+DRAWS = 200
+
+
+def find(model: "Population", fit: Fit) -> list[str]:
+    doubts = []
+    for site, survey in model.catalogs.items():
+        where = f" of {site!r}" * (len(model.surveys) > 1)
+        if len(survey) and survey.background is None and np.any(survey.outside > FAR_OUTSIDE):
+            rows = list_rows(survey.columns.rows[survey.outside > FAR_OUTSIDE])
+            doubts.append(
+                f"The values in {rows}{where} lie over {FAR_OUTSIDE} errors outside the "
+                "population's bounds. Widen the bounds, or check those rows."
+            )
+        if _errors_follow_values(survey):
+            doubts.append(
+                f"The threshold's errors{where} grow with the values, but are taken as each "
+                "object's depth. If that is photon noise, give the error at the limit instead."
+            )
+    return doubts + _faint_bound(model, fit)
+
+
+def _errors_follow_values(survey: Survey) -> bool:
+    cut: Any = survey.selection
+    if (
+        not isinstance(cut, Threshold)
+        or not np.ndim(cut.err)
+        or np.ptp(cut.limit)
+        or len(survey) < 10
+    ):
+        return False
+    ranks = [np.argsort(np.argsort(column)) for column in (survey.cut_values(), cut.err)]
+    return bool(np.ptp(cut.err) and abs(np.corrcoef(ranks)[0, 1]) > 0.8)
+
+
+def _faint_bound(model: "Population", fit: Fit) -> list[str]:
+    """Noise lifts objects from near a steep law's faint bound into the catalog."""
+    moved = model.law.faint_bound()
+    noisy = (s for s in model.surveys if s.selection is not None and len(s))
+    if (
+        not moved
+        or fit.run.count < DRAWS
+        or not any(extent.noise for s in noisy for extent in s.extents())
+    ):
+        return []
+    draws = fit.run.subset(fit.run.spaced(DRAWS))
+    here, there = (
+        Program(one, handler=Refined(fit.level)).replay("joint", joint_log_density, draws, DRAWS)
+        for one in (model, model.replace(law=model.law.bind(moved)))
+    )
+    change = np.nan_to_num(there - here)
+    # To first order, a mean moves by its covariance with the change in the log density.
+    shifts = {
+        name: np.cov(draws[name], change)[0, 1] / draws[name].std()
+        for name in model.law.free()
+        if name in fit and draws[name].ndim == 1 and np.ptp(draws[name]) > 0
+    }
+    name = max(shifts, key=lambda name: abs(shifts[name]), default=None)
+    if name is None or abs(shifts[name]) < SHIFT:
+        return []
+    return [
+        f"The shape depends on the population's faint bound: at half the luminosity, {name} would "
+        f"move by about {shifts[name]:+.1f} sd. Objects that faint scatter into the catalog. Unless "
+        "the bound is known, give it a prior or raise the threshold."
+    ]

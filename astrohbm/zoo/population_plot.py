@@ -1,0 +1,116 @@
+"""The picture of a `Population` or `PointProcess` fit."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..populations import Histogram, Product
+from ..selection import Threshold
+from ..tables import literal
+from ..workflow import Fit
+from ..workflow.members import interval
+from . import population_curves
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from .population import Population
+
+DRAWS = 400
+
+
+def plot(model: "Population", fit: Fit, ax: "Axes", prob: float, dimension: int) -> None:
+    """Draw the law with its band, the part of it that is detected, and the naive histogram."""
+    if dimension not in range(-model.law.dimensions, model.law.dimensions):
+        raise ValueError(
+            f"dimension must be from 0 to {model.law.dimensions - 1}; got {dimension!r}."
+        )
+    dimension %= model.law.dimensions
+    surveys = [survey for survey in model.surveys if len(survey)]
+    values = np.concatenate([s.objects.estimates()[0][:, dimension] for s in surveys])  # type: ignore[union-attr]
+    values = values[np.isfinite(values)]
+    selected = any(survey.selection is not None for survey in surveys)
+    low, high, log = _range(values, *model.law.bounds()[dimension], selected)
+    spaced = np.geomspace if log else np.linspace
+    # With a rate, heights are numbers per unit exposure; without, they integrate to 1.
+    exposure = sum(float(survey.exposure) for survey in model.surveys)
+    scale = len(values) / exposure if "total" in fit else 1.0
+
+    steps = _steps(model.law, dimension)
+    edges = spaced(low, high, 121 if model.law.dimensions == 1 else 41) if steps is None else steps
+    found = population_curves.shares(fit, edges, dimension, DRAWS) * population_curves.totals(
+        fit, DRAWS
+    )
+    if selected and "total" not in fit:
+        scale = float(np.median(population_curves.fractions(fit)))
+    lower, median, upper = np.quantile(
+        found / np.diff(edges), np.insert(interval(prob), 1, 0.5), axis=0
+    )
+
+    bins = spaced(low, high, int(np.clip(2 * len(values) ** 0.4, 8, 50)))
+    heights = np.histogram(values, bins)[0] * scale / len(values) / np.diff(bins)
+    ax.stairs(heights, bins, fill=True, color="0.82", label="measured values")
+    x, repeat = (_middles(edges, log), 1) if steps is None else (np.repeat(edges, 2)[1:-1], 2)
+    inside = np.where(upper > 1e-250 * upper.max(), 1.0, np.nan)
+    band = (np.repeat(line * inside, repeat) for line in (lower, upper))
+    ax.fill_between(x, *band, color="C0", alpha=0.3, lw=0, label=f"{prob:.0%} band")
+    ax.plot(x, np.repeat(median * inside, repeat), color="C0", label="population")
+    if selected:
+        seen = population_curves.detected_shares(fit, bins, dimension) * scale / np.diff(bins)
+        ax.plot(
+            _middles(bins, log),
+            np.where(seen > 0, seen, np.nan),
+            "--",
+            color="C1",
+            label="detected part",
+        )
+    limits = [
+        np.median(s.selection.limit)
+        for s in surveys
+        if isinstance(s.selection, Threshold) and s.cut == dimension and s.member_names != ("flux",)
+    ]
+    for i, limit in enumerate(limits):
+        ax.axvline(limit, color="0.4", ls=":", label=None if i else "threshold")
+
+    catalog: Any = model.catalog.objects
+    name = catalog.labels[dimension]
+    ylabel = literal(f"dN / d({name})") if "total" in fit else "probability density"
+    ax.set(
+        xlabel=literal(name, model.value_units[dimension]),
+        ylabel=ylabel,
+        xscale="log" if log else "linear",
+    )
+    top = max(heights.max(), np.nanmax(np.minimum(upper, 3 * median)))
+    least = heights[heights > 0].min(initial=top)
+    if log or (selected and top > 30 * least):
+        ax.set(yscale="log", ylim=(least / 5, 3 * top))
+    else:
+        ax.set(ylim=(0, 1.3 * top))
+    ax.set(xlim=(min(low, edges[0]), max(high, edges[-1])))
+    ax.legend(frameon=False)
+
+
+def _range(
+    values: np.ndarray, low: float, high: float, selected: bool
+) -> tuple[float, float, bool]:
+    """Return limits that show the data and a little of what was missed, and whether to use logs."""
+    positive = values[values > 0]
+    if low >= 0 and positive.size:
+        first = max(low, np.quantile(positive, 0.01) / (3 if selected else 1.2))
+        last = min(high, 1.3 * positive.max())
+        if last > 30 * first and last > 8 * np.median(positive):
+            return first, last, True
+    first, last = values.min(), values.max()
+    margin = 0.12 * ((last - first) or abs(last) or 1.0)
+    return min(first, max(low, first - margin)), max(last, min(high, last + margin)), False
+
+
+def _steps(law: Any, dimension: int) -> np.ndarray | None:
+    if isinstance(law, Product):
+        i = law.part_of(dimension)
+        return _steps(law.parts[i], dimension - law.span(i).start)
+    return law.edges[dimension] if isinstance(law, Histogram) else None
+
+
+def _middles(edges: np.ndarray, log: bool) -> np.ndarray:
+    return np.sqrt(edges[1:] * edges[:-1]) if log else (edges[1:] + edges[:-1]) / 2
