@@ -10,12 +10,9 @@ from jax.scipy.stats import norm
 from numpyro import sample
 
 import astrohbm as ahb
-from astrohbm import zoo
+from astrohbm import datasets, zoo
 
-
-@pytest.fixture
-def read(real_data):
-    return lambda name, **options: ahb.read_table(real_data / "regression" / name, **options)
+pytestmark = pytest.mark.usefixtures("real_data")
 
 
 def check(fit, name, value, error, index=..., within=0.3, errors_within=0.2):
@@ -27,39 +24,28 @@ def check(fit, name, value, error, index=..., within=0.3, errors_within=0.2):
     assert (high - low) / 2 == pytest.approx(error, rel=errors_within)
 
 
-def test_hogg_without_its_outliers(read):
-    table = read("hyperfit/Hogg.txt")[4:]
-    fit = ahb.fit(
-        zoo.Regression("x", "y", y_err="y_err", data=table, priors={"scatter": 0}), seed=0, ess=8000
-    )
+def test_hogg_without_its_outliers():
+    data = datasets.hogg().cut(slice(4, None))
+    model = zoo.Regression(data["x"], data["y"], y_err=data["y_err"], priors={"scatter": 0})
+    fit = ahb.fit(model, seed=0, ess=8000)
     check(fit, "slope", 2.24, 0.11, within=0.1, errors_within=0.06)
     check(fit, "intercept", 34, 18, within=0.1, errors_within=0.06)
 
 
-@pytest.mark.parametrize("errors", [{}, {"x_err": "x_err", "xy_corr": "corxy"}], ids=["y", "xy"])
-def test_hoggs_outliers(read, errors):
-    options = {"y_err": "y_err", "data": read("hyperfit/Hogg.txt"), **errors}
-    assert (
-        "rows 1, 2 and 3 (counting"
-        in ahb.fit(zoo.Regression("x", "y", **options), seed=0).warnings[0]
-    )
-    fit = ahb.fit(zoo.Regression("x", "y", **options, outliers=True), seed=0)
+@pytest.mark.parametrize("unused", [("x_err", "xy_corr"), ()], ids=["y", "xy"])
+def test_hoggs_outliers(unused):
+    options = {key: value for key, value in datasets.hogg().items() if key not in unused}
+    assert "rows 1, 2 and 3 (counting" in ahb.fit(zoo.Regression(**options), seed=0).warnings[0]
+    fit = ahb.fit(zoo.Regression(**options, outliers=True), seed=0)
     probability = fit.members()["outlier_prob"]
     print(np.round(probability[:5].tolist(), 2), fit)
     assert fit.converged and list(np.flatnonzero(probability > 0.5)) == [1, 2, 3]
 
 
-def test_planck_cluster_masses(read):
+def test_planck_cluster_masses():
     """The maximum likelihood is at slope 0.695, 1 - b = 0.840 and scatter 0.273."""
-    table = read("roxy/cluster_data.txt")
-    table = table[np.isin(table["Flag"], (1, 2)) & (table["Beyond_PSZ2"] == 0)]
-    assert len(table) == 293
-    columns = {}
-    for axis, name in ("x", "Mdyn1p5"), ("y", "MSZ"):
-        columns |= {
-            axis: np.log(table[name] * 5 / 3),
-            f"{axis}_err": table[f"err_{name}"] / table[name],
-        }
+    columns = datasets.planck_clusters()
+    assert len(columns.table) == 293
     for components, within in (1, 0.25), (None, 1):
         fit = ahb.fit(zoo.Regression(**columns, components=components), seed=0, ess=4000)
         print(fit)
@@ -68,8 +54,9 @@ def test_planck_cluster_masses(read):
             assert abs(fit[name].mean() - value) < within * fit[name].std()
 
 
-def test_kellys_quasars(read):
-    table = read("kelly2007/kelly2007_digitised.csv")
+def test_kellys_quasars(real_data):
+    """These were digitised from a figure, so there is no public file and no loader."""
+    table = ahb.read_table(real_data / "regression/kelly2007/kelly2007_digitised.csv")
     errors = {"x_err": "log_edd_ratio_err", "y_err": "gamma_x_err"}
     fit = ahb.fit(
         zoo.Regression("log_edd_ratio", "gamma_x", **errors, data=table), seed=0, ess=4000
@@ -85,12 +72,8 @@ def test_kellys_quasars(read):
     assert np.median(weighted) == pytest.approx(0.26, abs=0.04)
 
 
-def test_tully_fisher(read):
-    table = read("hyperfit/TFR.txt")
-    model = zoo.OrthogonalRegression(
-        "logv", "M_K", x_err="logv_err", y_err="M_K_err", weights="weights", data=table
-    )
-    fit = ahb.fit(model, seed=0, ess=4000)
+def test_tully_fisher():
+    fit = ahb.fit(zoo.OrthogonalRegression(**datasets.tully_fisher()), seed=0, ess=4000)
     check(fit, "slope", -9.2, 0.4, within=0.5)
     check(fit, "intercept", -2.8, 0.9, within=0.5)
     check(fit, "scatter", 0.23, 0.04)
@@ -100,29 +83,18 @@ def test_tully_fisher(read):
     assert np.average(fit["intercept"], weights=distance) == pytest.approx(-2.8, abs=0.1)
 
 
-def test_fundamental_plane(read):
-    table, names = read("hyperfit/FP6dFGS.txt"), ["logIe_J", "logsigma", "logRe_J"]
-    sd = np.column_stack([table[f"{name}_err"] for name in names])
-    cov = sd[:, :, None] * [[1, 0, -0.95], [0, 1, 0], [-0.95, 0, 1]] * sd[:, None]
-    fit = ahb.fit(
-        zoo.OrthogonalRegression(names[:2], names[2], cov=cov, weights="weights", data=table),
-        seed=0,
-        ess=4000,
-    )
+def test_fundamental_plane():
+    fit = ahb.fit(zoo.OrthogonalRegression(**datasets.fundamental_plane()), seed=0, ess=4000)
     check(fit, "slope", -0.856, 0.005, 0)
     check(fit, "slope", 1.507, 0.012, 1)
     check(fit, "intercept", -0.41, 0.03)
     check(fit, "scatter", 0.088, 0.001, within=0.7, errors_within=0.5)  # published to one digit
 
 
-def test_m_sigma_with_limits_matches_the_latent_model(read):
-    table = read("msigma_upper_limits/BHcompilation_updated.csv", missing_values=[-1234])
-    table = table[table["SELECTED"] == 1]
-    upper = np.asarray(table["UPPERLIMIT"] == 1)
-    assert (len(table), upper.sum()) == (244, 49)
-    x, x_err = np.asarray(table["SIG"]) - np.log10(200), np.asarray(table["DSIG"])
-    y = np.where(table["MBH"] == 0, table["DMBH"], table["MBH"])  # five limits are in DMBH
-    y_err = np.where(upper, 0, table["DMBH"] / table["CONFLEVEL"])
+def test_m_sigma_with_limits_matches_the_latent_model():
+    data = datasets.m_sigma()
+    x, y, x_err, y_err, upper = (data[key] for key in ("x", "y", "x_err", "y_err", "upper"))
+    assert (len(x), upper.sum()) == (244, 49)
     priors = {
         "intercept": dist.Normal(8, 3),
         "slope": dist.Normal(0, 20),
@@ -137,7 +109,6 @@ def test_m_sigma_with_limits_matches_the_latent_model(read):
         log_y = jnp.where(upper, norm.logcdf((y - mean) / sd), norm.logpdf(y, mean, sd))
         numpyro.factor("rest", (log_y + norm.logpdf(true, v["x_mean"], v["x_sd"])).sum())
 
-    data = {"x": x, "y": y, "x_err": x_err, "y_err": y_err, "upper": upper}
     draws = latent_draws(textbook, {"slope": 5.0, "intercept": 8.0})
     print({name: (draws[name].mean().round(3), draws[name].std().round(3)) for name in priors})
     assert_same_posterior(
@@ -148,16 +119,13 @@ def test_m_sigma_with_limits_matches_the_latent_model(read):
     assert_same_posterior(default, {k: draws[k] for k in list(priors)[:3]}, slack=0.3)
 
 
-def test_hubble_residuals_by_group(read):
-    table = read("bmad/HR.csv")
-    columns = {"x": "LogMass", "y": "HR", "x_err": "e_LogMass", "y_err": "e_HR"}
-    fit = ahb.fit(zoo.Regression(**columns, group="Type", data=table), seed=0)
+def test_hubble_residuals_by_group():
+    data = datasets.hubble_residuals()
+    fit = ahb.fit(zoo.Regression(**data), seed=0)
     print(fit)
     assert fit.converged
-    apart = [
-        ahb.fit(zoo.Regression(**columns, data=table[table["Type"] == t]), seed=0)["slope"]
-        for t in "PS"
-    ]
+    parts = [{**data.cut(data["group"] == name), "group": None} for name in "PS"]
+    apart = [ahb.fit(zoo.Regression(**part), seed=0)["slope"] for part in parts]
     print([(slope.mean().round(4), slope.std().round(4)) for slope in apart])
     low, high = sorted(slope.mean() for slope in apart)
     for pooled, alone in zip(fit["group_slope"].T, apart, strict=True):
