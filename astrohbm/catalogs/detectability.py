@@ -16,9 +16,12 @@ from ..selection import Efficiency, Injections, Threshold
 from ..tables.units import convert
 from .integrals.factors import Factor, Function, Steps, Table
 from .integrals.measurements import Between, Counted, Lattice, Measurement, Resolution
+from .integrals.posteriors import posteriors
+from .members import Tabulated
 from .integrals.rows import Measured, Rows, Sampled, unknown_values
 
 Bounds = list[tuple[float, float]]
+DEPTHS = 200  # objects whose depths stand for all in a plot
 NEGLIGIBLE = 1e-3  # of the peak efficiency: a table that ends this low is zero beyond
 LEVEL = 0.02  # of the peak efficiency: a table whose last step is this small has levelled off
 
@@ -41,16 +44,25 @@ class Detectability(Tree):
     def log_integral(self, law: Law, level: int) -> Array:
         """Return ln ∫ exp(law.log_shape) × efficiency, of shape (1,) or (object,)."""
         # One row costs little, and its error counts once for every object.
-        found = self.rows.log_integral(law, level + (self.rows.count == 1 and law.dimensions == 1))
+        cheap = self.rows.count == law.dimensions == 1 and not getattr(self.rows, "factors", ())
+        found = self.rows.log_integral(law, level + cheap)
         return found if self.log_tiles is None else log_total(found + self.log_tiles, 1)[None]
 
-    def thinned(self, count: int) -> "Detectability":
-        """Return the selection of `count` evenly spread objects."""
-        index = np.linspace(0, self.rows.count - 1, count).astype(int)
-        return Detectability(self.rows.take(index)) if self.by_object else self
+    def true_values(self, law: Law, dimension: int) -> tuple[Tabulated, Array]:
+        """Return distributions of detected objects' true values, and each one's share."""
+        rows, shares = self.rows, jnp.ones(1)
+        if self.by_object:
+            rows = rows.take(np.linspace(0, rows.count - 1, min(rows.count, DEPTHS)).astype(int))
+            shares = jnp.ones(rows.count)
+        elif self.log_tiles is not None:
+            masses = rows.log_integral(law, 0) + self.log_tiles
+            shares = jnp.exp(masses - masses.max())
+        elif isinstance(rows, Sampled):
+            rows = rows.replace(order=[jnp.argsort(x, axis=0) for x in rows.x])
+        return posteriors(rows, law, 0)[dimension], shares / shares.sum()
 
-    def draw(self, key: Array, law: Law, count: int, *repeats: int) -> list[Array]:
-        """Return the true values of detected objects, of shape (*repeats, count)."""
+    def draw(self, key: Array, law: Law, count: int) -> list[Array]:
+        """Return the true values of `count` detected objects."""
         rows, (first, second) = self.rows, jax.random.split(key)
         assert isinstance(rows, Measured)
         if self.log_tiles is not None:
@@ -61,7 +73,7 @@ class Detectability(Tree):
         if rows.count == 1 and not any(isinstance(axis, Lattice) for axis in rows.axes):
             fine = Resolution(drawing_level(law.dimensions))
         rules, terms = rows.terms(law, fine)
-        return draw(second, rules, terms + jnp.zeros(rows.count), (*repeats, count))
+        return draw(second, rules, terms + jnp.zeros(rows.count), (count,))
 
 
 def of_cut(cut: Any, dimension: int, dimensions: int) -> Detectability:
@@ -128,10 +140,12 @@ def of_efficiency(efficiency: Efficiency, bounds: Bounds) -> Detectability:
     if efficiency.binned:
         return _of_tiles(efficiency, bounds)
     grids, values = list(efficiency.grids), efficiency.values
-    table = Table(grids, values.reshape(-1, 1), tuple(range(len(grids))))
-    return Detectability(
-        Measured(1, [Lattice(g, holds=True) for g in grids], [table]), factor=table
+    table, anywhere = (
+        Table(grids, values.reshape(-1, 1), tuple(range(len(grids))), aligned)
+        for aligned in (True, False)
     )
+    rows = Measured(1, [Lattice(grid, holds=True) for grid in grids], [table])
+    return Detectability(rows, factor=anywhere)
 
 
 def extended(efficiency: Efficiency, bounds: Bounds) -> Efficiency:

@@ -17,7 +17,7 @@ from ..tables import Columns
 from . import detectability
 from .base import Catalog
 from .integrals.compression import Subset, compress
-from .integrals.measurements import Counted, Known, Noisy, Resolution
+from .integrals.measurements import Counted, Known, Noisy
 from .integrals.rows import Binned, Measured, Rows, Sampled
 from .integrals.support import outside
 from .likelihoods import Likelihoods
@@ -138,7 +138,7 @@ class Survey(Catalog):
         def width(rows: Any) -> int:
             if isinstance(rows, Sampled):
                 return len(rows.log_weight)
-            return rows.width(self.law, Resolution(1, lean=sum(a.noisy for a in rows.axes) > 1))
+            return rows.width(self.law, rows.resolution(1))
 
         return max(16, PIECE // max(map(width, self.parts)))
 
@@ -202,7 +202,9 @@ class Survey(Catalog):
             getattr(a, "off", None) is not None for a in getattr(rows, "axes", ())
         )
         if not isinstance(law, Histogram) or measured_background:
-            return Summed(rows, compress(rows.features(), rows.count) if compressed else [])
+            if not (compressed and isinstance(rows, Measured)):
+                return Summed(rows, [])
+            return Summed(rows, compress(rows.features(), rows.count, rows.width(law, rows.resolution(0))))
         if rows.count * law.size > MAX_BINNED:
             raise ValueError(
                 f"{rows.count:,} objects × {law.size:,} bins is over the limit of {MAX_BINNED:,}."

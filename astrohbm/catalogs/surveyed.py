@@ -8,12 +8,12 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 
-from .._math import LOG_ZERO, log_total
+from .._math import LOG_ZERO, log_total, safe_log
 from ..populations import Histogram, Law, Mixture
 from .base import Marginal
 from .integrals.measurements import Counted, Known, Measurement, Noisy
 from .integrals.posteriors import joined, posteriors
-from .integrals.rows import Binned, Measured, Sampled, safe_log
+from .integrals.rows import Binned, Measured, Sampled
 
 
 class Surveyed(Marginal):

@@ -14,7 +14,7 @@ from jax.nn import softmax
 from ..tables import unknown
 from ..tables.units import convert
 from .law import MAX_DIMENSIONS, Default, Extent, Law
-from .quadrature import Axis
+from .quadrature import Axis, locate
 
 PRIORS = ("dirichlet", "smooth", "decreasing", "increasing")
 MAX_BINS = 2500
@@ -99,8 +99,7 @@ class Histogram(Law):
         """Return the flat index of each value's bin. The last edge is in the last bin."""
         index: Any = 0
         for row, values in zip(self.edges, x, strict=True):
-            found = jnp.searchsorted(row[1:-1], values, "right", method="scan_unrolled")
-            index = index * (len(row) - 1) + found
+            index = index * (len(row) - 1) + locate(row, values)
         return index
 
     def log_shape(self, x: Sequence[Array]) -> Array:

@@ -221,6 +221,8 @@ class Law(dist.Distribution):
     def _checked(self, name: str, value: Any) -> Any:
         if value is None or isinstance(value, dist.Distribution):
             return value
+        if isinstance(value, list | tuple) and any(isinstance(v, jax.core.Tracer) for v in value):
+            value = jnp.array(value, float)
         if not isinstance(value, jax.core.Tracer):
             if np.asarray(value).dtype.kind not in "iuf" or np.isnan(np.asarray(value)).any():
                 raise TypeError(

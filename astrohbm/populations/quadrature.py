@@ -62,6 +62,7 @@ class Rule(NamedTuple):
     log_step: Any = 0.0
     edges: Any = None  # of the panels, in u; None where the value is known exactly
     axis: Axis | None = None
+    cell: Any = None  # for a table, the interval of its grid that holds each node
 
     @property
     def order(self) -> int:
@@ -87,6 +88,12 @@ def stack(*knots: Any) -> Array:
     return jnp.stack(jnp.broadcast_arrays(*knots))
 
 
+def locate(edges: Any, x: Array) -> Array:
+    """Return the interval of `edges` that holds each x. The end ones go on for ever."""
+    method = "compare_all" if len(edges) < 64 else "scan"  # an unrolled search compiles slowly
+    return jnp.searchsorted(edges[1:-1], x, "right", method=method)
+
+
 def merge(a: Array, b: Array) -> Array:
     """Merge two arrays that are sorted along their first axes. It fuses, as a sort would not."""
     if len(a) > len(b):
@@ -110,10 +117,14 @@ def panels(
     A likelihood gives its `knots` in x. It may be zero outside them (`within`), and they may be
     so close that the population's own can be left out (`alone`).
     """
-    edges = lift(axis.knots, ndim)
+    edges, cell = lift(axis.knots, ndim), None
     if knots is not None:
         own = axis.forward(lift(knots, ndim))
         edges = own if alone and not axis.jumps else merge(edges, own)
+        if len(edges) > len(own):
+            passed = (lift(axis.knots, ndim)[:, None] <= edges[:-1]).sum(axis=0)
+            cell = jnp.clip(lift(np.arange(len(passed)), ndim) - passed, 0, len(own) - 2)
+            cell = jnp.repeat(cell, order, axis=0)
         if within:
             edges = jnp.clip(edges, own[0], own[-1])
     low, high = axis.forward(axis.low), axis.forward(axis.high)
@@ -123,7 +134,7 @@ def panels(
     x, log_slope = axis.inverse(edges[:-1, None] + width * nodes)
     log_step = jnp.log(width) + np.log(weights) + log_slope
     x, log_step = (part.reshape(-1, *part.shape[2:]) for part in (x, log_step))
-    return Rule(x, log_step, log_step, edges, axis)
+    return Rule(x, log_step, log_step, edges, axis, cell)
 
 
 def draw(key: Array, rules: list[Rule], log_terms: Array, shape: tuple[int, ...]) -> list[Array]:

@@ -20,12 +20,12 @@ MAX_ERROR_BARS = 1000
 MAX_POINTS = 20_000
 
 
-def plot_model(fit: "Fit", ax: "Axes | None", prob: float) -> "Figure":
+def plot_model(fit: "Fit", ax: "Axes | None", prob: float, **options: Any) -> "Figure":
     import matplotlib.pyplot as plt
 
     if ax is None:
         ax = plt.subplots(figsize=(6, 4.5), layout="constrained")[1]
-    fit.model.plot(fit, ax, prob)
+    fit.model.plot(fit, ax, prob, **options)
     if not fit.converged:
         ax.set_title("not converged", color="tab:red")
     return _once(ax.get_figure(root=True))

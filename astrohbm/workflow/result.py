@@ -165,11 +165,14 @@ class Fit:
             return self.model.predict(self, *args, **kwargs)
         return export.predictive(self.program.on(*args, **kwargs), self.run, self.seed)
 
-    def plot(self, ax: "Axes | None" = None, *, prob: float = ONE_SIGMA) -> "Figure":
-        """Draw the model over the data, or a corner plot for a plain NumPyro program."""
+    def plot(self, ax: "Axes | None" = None, *, prob: float = ONE_SIGMA, **options: Any) -> "Figure":
+        """Draw the model over the data, or a corner plot for a plain NumPyro program.
+
+        `options` are the zoo model's own, such as a population's `dimension`.
+        """
         if not isinstance(self.model, Model):
             return self.plot_corner()
-        return plots.plot_model(self, ax, prob)
+        return plots.plot_model(self, ax, prob, **options)
 
     def plot_corner(self, names: Sequence[str] | None = None) -> "Figure":
         """Draw the joint posterior of each pair of parameters, with ArviZ."""

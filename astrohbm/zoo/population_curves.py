@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..catalogs.detectability import Detectability
 from ..catalogs.integrals.measurements import Between, Measurement
-from ..catalogs.integrals.rows import Measured, Sampled
+from ..catalogs.integrals.rows import Measured, unknown_values
 from ..inference import innermost
 from ..populations import Law, Product
 from ..populations.law import MAX_DIMENSIONS
@@ -58,25 +59,17 @@ def fractions(fit: Fit) -> np.ndarray:
 def detected_shares(fit: Fit, edges: np.ndarray, dimension: int) -> np.ndarray:
     """Return the share of detected objects whose true values fall in each bin."""
 
-    def work(blocks: list[Any], edges: Any) -> Any:
-        found = 0.0
-        for i, block in enumerate(blocks):
-            survey, weights = block.catalog, None
-            if survey.detectability is None:
-                found += len(survey) * _shares(block.law, edges, dimension)
-                continue
-            if isinstance(rows := survey.detectability.rows, Sampled):
-                terms = rows.terms(block.law)
-                x, weights = rows.x[dimension], jnp.exp(terms - terms.max())
-            else:
-                x = survey.detectability.thinned(256).draw(jax.random.key(i), block.law, 256, 80)[
-                    dimension
-                ]
-            weights = jnp.ones(x.shape) if weights is None else weights
-            found += len(survey) * jnp.histogram(x, edges, weights=weights)[0] / weights.sum()
-        return found / sum(len(block.catalog) for block in blocks)
+    def work(blocks: list[Any]) -> Any:
+        found = [(block.catalog.detectability, block.law) for block in blocks]
+        everything = Detectability(unknown_values(blocks[0].law.dimensions))
+        return [(own or everything).true_values(law, dimension) for own, law in found]
 
-    return over_draws(fit, ("detected", dimension), work, 8, edges).mean(axis=0)
+    counts = np.array([len(survey) for survey in fit.model.surveys if len(survey)])
+    cdfs = [
+        [(table.cdf(edge)[0] * share).sum(axis=-1).mean() for edge in edges]
+        for table, share in over_draws(fit, ("detected", dimension), work, 16)
+    ]
+    return np.diff(counts @ cdfs) / counts.sum()
 
 
 def predict(

@@ -15,6 +15,7 @@ import numpy as np
 
 DEGREES = (7, 5, 4, 3, 3)  # of the polynomials, by the number of features that vary
 LEVELS = 6
+CHEAP = 6000  # evaluations of a density, which are not worth saving
 CANDIDATES = 12  # rows tried per moment
 ROWS_AT_ONCE = 2**16
 
@@ -24,10 +25,11 @@ class Subset(NamedTuple):
     weight: np.ndarray
 
 
-def compress(features: list[np.ndarray] | None, count: int) -> list[Subset]:
+def compress(features: list[np.ndarray] | None, count: int, cost: float) -> list[Subset]:
     """Return subsets that double in size; beyond the last, all rows are needed.
 
-    Their sizes depend only on `count` and on how many features vary.
+    Their sizes depend only on `count`, on how many features vary, and on the `cost` of a row, in
+    evaluations of a density.
     """
     if features is None:
         return []
@@ -40,7 +42,7 @@ def compress(features: list[np.ndarray] | None, count: int) -> list[Subset]:
         p for p in itertools.product(range(DEGREES[len(points) - 1] + 1), repeat=len(points))
         if sum(p) <= DEGREES[len(points) - 1]
     ]  # fmt: skip
-    first = math.ceil(1.1 * count**0.22 * len(points) ** 0.5)
+    first = math.ceil(max(1.1 * count**0.22 * len(points) ** 0.5, CHEAP / cost / len(powers)))
     counts = [first << level for level in range(LEVELS)]
     counts = [
         cells

@@ -9,19 +9,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..._math import LOG_ZERO
+from ..._math import safe_log
 from ..._tree import Tree
+from ...populations.quadrature import locate
 
 
 class Factor(Tree):
-    """It is shared by all objects unless `take` says otherwise."""
+    """It is shared by all objects unless `take` says otherwise. `cells` are those of the rules."""
 
-    def __call__(self, x: Sequence[Array]) -> Array:
+    def __call__(self, x: Sequence[Array], cells: Any = None) -> Array:
         raise NotImplementedError
 
-    def log(self, x: Sequence[Array]) -> Array:
-        value = self(x)
-        return jnp.where(value > 0, jnp.log(jnp.where(value > 0, value, 1.0)), LOG_ZERO)
+    def log(self, x: Sequence[Array], cells: Any = None) -> Array:
+        return safe_log(self(x, cells))
 
     def take(self, index: Any) -> Self:
         return self
@@ -33,7 +33,7 @@ class Function(Factor):
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
 
-    def __call__(self, x: Sequence[Array]) -> Array:
+    def __call__(self, x: Sequence[Array], cells: Any = None) -> Array:
         try:
             return jnp.asarray(self.function(*x), float)
         except jax.errors.JAXTypeError as error:
@@ -45,24 +45,26 @@ class Function(Factor):
 class Table(Factor):
     """Values on a grid, flattened to (point, object) and interpolated linearly.
 
-    `dimensions` are those of the catalog that `grids` span. Beyond them the end values hold.
+    `dimensions` are those of the catalog that `grids` span. Beyond them the end values hold. If the
+    rules are `aligned` with the grids, they know the nodes' cells.
     """
 
     traced = ("grids", "values")
-    static = ("dimensions",)
+    static = ("dimensions", "aligned")
 
-    def __init__(self, grids: list[Any], values: Any, dimensions: tuple[int, ...]) -> None:
+    def __init__(self, grids: list[Any], values: Any, dimensions: tuple[int, ...], aligned: bool = True) -> None:
+        self.aligned = aligned
         self.grids, self.values, self.dimensions = grids, values, dimensions
 
-    def __call__(self, x: Sequence[Array]) -> Any:
+    def __call__(self, x: Sequence[Array], cells: Any = None) -> Any:
         objects = np.arange(self.values.shape[1])
-        return sum(weight * self.values[point, objects] for point, weight in self.corners(x))
+        return sum(weight * self.values[point, objects] for point, weight in self.corners(x, cells))
 
-    def corners(self, x: Sequence[Array]) -> Iterator[tuple[Any, Any]]:
+    def corners(self, x: Sequence[Array], cells: Any) -> Iterator[tuple[Any, Any]]:
         """Yield the grid points around `x`, each with its weight."""
         sides = []
         for grid, dimension in zip(self.grids, self.dimensions, strict=True):
-            cell = jnp.searchsorted(grid[1:-1], x[dimension], method="scan_unrolled")
+            cell = cells[dimension] if self.aligned else locate(grid, x[dimension])
             share = jnp.clip((x[dimension] - grid[cell]) / (grid[cell + 1] - grid[cell]), 0, 1)
             sides.append([(cell, 1 - share), (cell + 1, share)])
         for corner in itertools.product(*sides):
@@ -73,7 +75,7 @@ class Table(Factor):
 
     def take(self, index: Any) -> Self:
         values = self.values[:, index] if self.values.shape[1] > 1 else self.values
-        return type(self)(self.grids, values, self.dimensions)
+        return type(self)(self.grids, values, self.dimensions, self.aligned)
 
 
 class Steps(Factor):
@@ -84,12 +86,9 @@ class Steps(Factor):
     def __init__(self, edges: list[Any], values: Any) -> None:
         self.edges, self.values = edges, values
 
-    def __call__(self, x: Sequence[Array]) -> Array:
+    def __call__(self, x: Sequence[Array], cells: Any = None) -> Array:
         pairs = list(zip(self.edges, x, strict=True))
-        bins = [
-            jnp.searchsorted(row[1:-1], at, "right", method="scan_unrolled") for row, at in pairs
-        ]
-        value = self.values[*bins]
+        value = self.values[*(locate(row, at) for row, at in pairs)]
         for row, at in pairs:
             value = jnp.where((at >= row[0]) & (at <= row[-1]), value, 0.0)
         return value

@@ -27,7 +27,7 @@ def posteriors(rows: Rows, law: Law, level: int) -> list[Tabulated]:
         parts = enumerate(law.parts)
         return [t for i, part in parts for t in posteriors(rows.within(law.span(i)), part, level)]
     several = sum(axis.noisy for axis in rows.axes) > 1
-    lean = several and rows.count > 1 and not isinstance(law, Mixture)
+    lean = rows.resolution(level).lean and not isinstance(law, Mixture)
     rules, terms = rows.terms(law, Resolution(level + (not several), lean))
     terms = terms + jnp.zeros(rows.count)
     weights = jnp.exp(terms - log_total(terms, len(rules)))

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..._math import LOG_ZERO, log_total
+from ..._math import log_total, safe_log
 from ..._tree import Tree
 from ...populations import Histogram, Law, Mixture, Product
 from ...populations.quadrature import Axis, Rule, stack
@@ -21,7 +21,6 @@ from .factors import Factor, Table
 from .measurements import Lattice, Measurement, Noisy, Resolution
 
 NUMBERS_AT_ONCE = 2**21
-MANY = 5000  # objects, below which a matrix product over all of them is fast enough
 
 
 class Rows(Tree):
@@ -99,18 +98,21 @@ class Measured(Rows):
             return jnp.broadcast_to(self._log_normal(*law.normal()[:2]), self.count)  # type: ignore[index]
         if self._tabled:
             return self._log_product(law, level)
-        lean = sum(axis.noisy for axis in self.axes) > 1 and self.count > 1
+        fine = self.resolution(level)
 
         def integrate(rows: Measured) -> Array:
-            terms = rows.terms(law, Resolution(level, lean))[1]
+            terms = rows.terms(law, fine)[1]
             return jnp.broadcast_to(log_total(terms, len(self.axes)), rows.count)
 
-        return self.in_chunks(integrate, self.width(law, Resolution(level, lean)))
+        return self.in_chunks(integrate, self.width(law, fine))
 
     def exact_under(self, law: Law) -> bool:
         if isinstance(law, Mixture):
             return all(part.normalised and self.exact_under(part) for part in law.parts)
         return self._closed(law) or not any(axis.noisy for axis in self.axes)
+
+    def resolution(self, level: int) -> Resolution:
+        return Resolution(level, lean=sum(axis.noisy for axis in self.axes) > 1 and self.count > 1)
 
     def terms(self, law: Law, fine: Resolution) -> tuple[list[Rule], Array]:
         """Return the nested quadrature rules, and the log of each term of the integral."""
@@ -128,16 +130,17 @@ class Measured(Rows):
             return own.rule(axis, fine, i + 2, shift)
 
         rules, terms = law.rules(rule)
-        return rules, sum((factor.log([r.x for r in rules]) for factor in self.factors), terms)
+        x, cells = [rule.x for rule in rules], [rule.cell for rule in rules]
+        return rules, sum((factor.log(x, cells) for factor in self.factors), terms)
 
-    def width(self, law: Law, fine: Resolution) -> int:
+    def width(self, law: Law | None, fine: Resolution) -> int:
         """Return about how many nodes each object has."""
         bins = law.bins if isinstance(law, Histogram) else [0] * len(self.axes)
         knots = (
             extra + len(getattr(axis, "grid", ()))
             for axis, extra in zip(self.axes, bins, strict=True)
         )
-        sizes = ((6 * (extra + (2 if fine.lean else 12))) << fine.level for extra in knots)
+        sizes = ((6 * (extra + (2 if fine.lean else 9))) << fine.level for extra in knots)
         return math.prod(size for size, axis in zip(sizes, self.axes, strict=True) if axis.noisy)
 
     def take(self, index: Any) -> Self:
@@ -178,7 +181,7 @@ class Measured(Rows):
     def within(self, span: slice) -> "Measured":
         tables: list[Any] = self.factors
         factors = [
-            Table(table.grids, table.values, (table.dimensions[0] - span.start,))
+            Table(table.grids, table.values, (table.dimensions[0] - span.start,), table.aligned)
             for table in tables
             if span.start <= table.dimensions[0] < span.stop
         ]
@@ -222,7 +225,7 @@ class Measured(Rows):
         rules, terms = self.replace(factors=[]).terms(law, Resolution(level))
         top = jax.lax.stop_gradient(terms.max())
         mass, projected = jnp.exp(terms - top), jnp.zeros(len(table.values))
-        for point, weight in table.corners([rule.x for rule in rules]):
+        for point, weight in table.corners([rule.x for rule in rules], [rule.cell for rule in rules]):
             projected = projected.at[jnp.broadcast_to(point, mass.shape)].add(mass * weight)
         return top + safe_log(projected @ table.values)
 
@@ -286,7 +289,7 @@ class Binned(Rows):
         """Return weighted rows that stand for all, as `compress` does."""
         if isinstance(source, Measured) and not any(axis.noisy for axis in source.axes):
             return [] if source.factors else self._one_per_bin()
-        return compress(source.features(), self.count) if self.count > MANY else []
+        return compress(source.features(), self.count, len(self.weights) / 10)
 
     def _one_per_bin(self) -> list[Subset]:
         if self.count <= len(self.weights):
@@ -326,10 +329,6 @@ def _bin(rows: Any, law: Histogram) -> Array:
 
     width = len(rows.log_weight) if isinstance(rows, Sampled) else rows.width(law, fine)
     return rows.in_chunks(integrate, width + law.size)
-
-
-def safe_log(value: Array) -> Array:
-    return jnp.where(value > 0, jnp.log(jnp.where(value > 0, value, 1.0)), LOG_ZERO)
 
 
 def unknown_values(dimensions: int) -> Measured:
