@@ -81,7 +81,7 @@ def test_members_are_ordered_intervals(example):
 def test_prior_draws_simulate_catalogs_and_have_finite_gradients(example):
     model = example[2].model
     draws = Predictive(model.unobserved(), num_samples=20)(jax.random.key(0))
-    simulated = draws.pop(example[2].program.names("observed")[0])
+    simulated = draws.pop(example[2].program.names("observed")[-1])
     assert simulated.shape == (20, *model.catalog.observed.shape) and np.isfinite(simulated).all()
     assert np.all(simulated[0] != simulated[1], where=simulated[0] % 1 != 0)
     latents = {name: draws[name] for name in example[2].program.names("latent")}
@@ -141,7 +141,7 @@ def test_a_template_has_its_zoo_models_density_and_members(name):
     catalog = type(model.catalog)(**model.catalog.arguments())
     assert isinstance(catalog, catalogs.Catalog)
     fit = ahb.fit(template, catalog, seed=0)
-    values = {name: fit[name][0] for name in fit}
+    values = {name: fit[name][0] for name in fit.program.names("latent")}
     total, trace = log_density(template, (catalog,), {}, values)
     priors = {name: trace[name]["fn"] for name in values}
     twin = type(model)(**model.arguments() | {"priors": priors})

@@ -87,6 +87,8 @@ def add_threshold(columns: Columns, axis: str, threshold: Threshold | None) -> N
         return
     if not isinstance(threshold, Threshold):
         raise TypeError(f"{axis}_selection must be a selection.Threshold.")
+    if threshold.err is not None or threshold.dimension is not None:
+        raise ValueError("A regression cuts with its own errors; leave out err= and dimension=.")
     if columns[axis].ndim > 1:
         raise ValueError("Several predictors together with x_selection is not supported.")
     columns.add(f"{axis}_limit", threshold.limit, like=axis)

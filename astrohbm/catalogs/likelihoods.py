@@ -60,8 +60,7 @@ class Likelihoods(Catalog):
         if not index.size:
             raise ValueError("That slice of the catalog has no rows.")
         new = self._take(index)
-        if type(new) is type(self):
-            new.columns.rename(self.columns.names())
+        new.columns.rename(self.columns.names())
         return new
 
     def _take(self, index: np.ndarray) -> "Likelihoods":
@@ -162,8 +161,8 @@ class Mixed(Combined):
 
     def __init__(self, parts: Sequence[Likelihoods], order: Any = None) -> None:
         self._set_parts(parts)
-        require_alike(parts)
         columns, sizes = self.columns, [len(part) for part in parts]
+        columns.labels["value"], columns.units["value"] = parts[0].labels, require_alike(parts)
         columns.length = sum(sizes)
         self.order = np.arange(columns.length) if order is None else np.asarray(order, int)
         if not np.array_equal(np.sort(self.order), np.arange(columns.length)):
@@ -184,14 +183,6 @@ class Mixed(Combined):
             [np.pad(block, [(0, 0), (0, width - block.shape[1])]) for block in observed]
         )
         self.observed = padded[self.order, 0] if width == 1 else padded[self.order]
-
-    @property
-    def labels(self) -> list[str]:
-        return self.parts[0].labels
-
-    @property
-    def units(self) -> list[Any]:
-        return require_alike(self.parts)
 
     def estimates(self) -> tuple[np.ndarray, np.ndarray]:
         values, errors = zip(*(part.estimates() for part in self.parts), strict=True)

@@ -73,6 +73,21 @@ class Surveyed(Marginal):
         inverse = log_total(safe_log(weight / weight.sum()) - log_detected, 1)
         return -inverse - self.law.log_norm(self.level + 1)
 
+    def efficiencies(self) -> tuple[Array, Array]:
+        """Return the efficiency's mean over some objects' posteriors, and over all detections."""
+        found, own = self.catalog.detectability, []
+
+        def mean(rows: Any, tiles: Any = None) -> Array:
+            plain, weighted = (
+                type(found)(one, tiles).log_integral(self.law, self.level)
+                for one in (rows, rows.times(found.factor))
+            )
+            return jnp.exp(weighted - plain)
+
+        for rows in self._parts(self.catalog.observed):
+            own.append(mean(rows.take(np.arange(0, rows.count, 1 + len(self.catalog) // 2000))))
+        return jnp.concatenate(own), mean(found.rows, found.log_tiles)
+
     def noise(self, value: Array) -> dict[str, Array]:
         survey, found = self.catalog, {}
         for rows in self._parts(value):

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..inference import Program, Run, is_reported, scalars
 from ..tables import unknown
-from . import card, export, members, plots, storage
+from . import card, export, integration, members, plots, storage
 from .account import Account, describe
 from .model import Model
 
@@ -78,6 +78,11 @@ class Fit:
     def warnings(self) -> list[str]:
         """Doubts about the model or its priors, after any `problems`."""
         return self.problems + self.account.warnings
+
+    @property
+    def monte_carlo_variance(self) -> float:
+        """The variance of ln L that finite samples and injections cause. It must be under 1."""
+        return sum(integration.noise(self.program, self.run).values(), 0.0)
 
     @property
     def priors(self) -> dict[str, str]:

@@ -10,6 +10,7 @@ from ..selection import Threshold
 from ..tables import list_rows
 from ..workflow import Fit
 from ..workflow.integration import Refined
+from .population_curves import over_draws
 
 if TYPE_CHECKING:
     from .population import Population
@@ -34,7 +35,7 @@ def find(model: "Population", fit: Fit) -> list[str]:
                 f"The threshold's errors{where} grow with the values, but are taken as each "
                 "object's depth. If that is photon noise, give the error at the limit instead."
             )
-    return doubts + _faint_bound(model, fit)
+    return doubts + _efficiency(model, fit) + _faint_bound(model, fit)
 
 
 def _errors_follow_values(survey: Survey) -> bool:
@@ -50,15 +51,39 @@ def _errors_follow_values(survey: Survey) -> bool:
     return bool(np.ptp(cut.err) and abs(np.corrcoef(ranks)[0, 1]) > 0.8)
 
 
+def _efficiency(model: "Population", fit: Fit) -> list[str]:
+    """If an efficiency allows for the noise, objects' posteriors lie where it says they should."""
+
+    def suspect(survey: Any) -> bool:
+        found = survey.detectability
+        return found is not None and found.factor is not None and not survey.thinned
+
+    def compare(blocks: list[Any]) -> Any:
+        return [block.efficiencies() for block in blocks if suspect(block.catalog)]
+
+    if not any(map(suspect, filter(_is_noisy, model.surveys))):
+        return []
+    for own, expected in over_draws(fit, "efficiencies", compare, 8):
+        own, expected = own.mean(axis=0), expected.mean()
+        if abs(own.mean() - expected) > max(4 * own.std() / np.sqrt(len(own)), 0.1 * expected):
+            return [
+                f"At the objects' true values the efficiency averages {own.mean():.2g}, but for this "
+                f"population it should average {expected:.2g}. Either the law fits badly, or the "
+                "efficiency is not one of the true value, averaged over the noise. If detection "
+                'does not depend on this noise, pass on="true".'
+            ]
+    return []
+
+
+def _is_noisy(survey: Survey) -> bool:
+    return bool(len(survey)) and any(extent.noise for extent in survey.extents())
+
+
 def _faint_bound(model: "Population", fit: Fit) -> list[str]:
     """Noise lifts objects from near a steep law's faint bound into the catalog."""
     moved = model.law.faint_bound()
-    noisy = (s for s in model.surveys if s.selection is not None and len(s))
-    if (
-        not moved
-        or fit.run.count < DRAWS
-        or not any(extent.noise for s in noisy for extent in s.extents())
-    ):
+    noisy = any(survey.selection is not None and _is_noisy(survey) for survey in model.surveys)
+    if not moved or fit.run.count < DRAWS or not noisy:
         return []
     draws = fit.run.subset(fit.run.spaced(DRAWS))
     here, there = (
@@ -76,7 +101,7 @@ def _faint_bound(model: "Population", fit: Fit) -> list[str]:
     if name is None or abs(shifts[name]) < SHIFT:
         return []
     return [
-        f"The shape depends on the population's faint bound: at half the luminosity, {name} would "
-        f"move by about {shifts[name]:+.1f} sd. Objects that faint scatter into the catalog. Unless "
-        "the bound is known, give it a prior or raise the threshold."
+        f"The shape depends on the population's faint bound: were it half as bright, {name} would "
+        f"move by about {shifts[name]:+.1f} sd. Objects that faint scatter into the catalog. "
+        "Unless the bound is known, give it a prior or raise the threshold."
     ]

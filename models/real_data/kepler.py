@@ -18,10 +18,13 @@ def main() -> ahb.Fit:
     data = datasets.kepler()
     periods = catalogs.Exact("period", data=data.table)
     radii = catalogs.Gaussian("radius", "radius_err", data=data.table)
+    # The radius errors are mostly those of the stars, and do not decide whether a transit is seen.
+    edges = [data["period_edges"], data["radius_edges"]]
+    efficiency = selection.Efficiency(edges, data["efficiency"], on="true")
     model = zoo.PointProcess(
         catalogs.Joint([periods, radii]),
         populations.Histogram([PERIODS, RADII], prior="smooth", log=True),
-        selection.Efficiency([data["period_edges"], data["radius_edges"]], data["efficiency"]),
+        efficiency,
         exposure=data["n_stars"],
     )
     fit = ahb.fit(model, seed=0)
