@@ -23,10 +23,44 @@ SIZES |= dict.fromkeys(
     ["selection", "Student-t", "polynomial", "power law", "10 groups"], (100, 1000)
 )
 SIZES |= {
+    "PointProcess": [100, 10_000, 1_000_000],
+    "PointProcess, Schechter": [100, 10_000],
+    "Population": [100, 10_000, 1_000_000],
+    "Population, histogram": [100, 10_000],
     "richness": [100],
     "OrthogonalRegression": [100, 10_000],
     "CorrelatedRegression": [100, 1000],
 }
+
+
+def population_job(name, size):
+    from astrohbm import catalogs, populations, selection, zoo
+
+    rng = np.random.default_rng(size)
+    true = (
+        3 * rng.random(8 * size) ** (-2 / 3)
+        if name == "PointProcess"
+        else rng.gamma(1, 20, 8 * size)
+    )
+    err = 2 ** rng.uniform(-1, 1, 8 * size)
+    value = rng.normal(true, err)
+    rows = np.flatnonzero((value < 1e3) & ((value > 5 * err) | name.startswith("Population")))[
+        :size
+    ]
+    law = {
+        "PointProcess": populations.PowerLaw(3, 1e3),
+        "PointProcess, Schechter": populations.Schechter(0.01),
+        "Population": populations.Gamma(),
+        "Population, histogram": populations.Histogram(np.linspace(0, 300, 21), prior="smooth"),
+    }[name]
+
+    def build(value, err, data):
+        catalog = catalogs.Gaussian(value, err, data=data)
+        if name.startswith("Population"):
+            return zoo.Population(catalog, law)
+        return zoo.PointProcess(catalog, law, selection.Threshold(4.99999 * data[err], err))
+
+    return {"value": value[rows], "err": err[rows]}, build, {}
 
 
 def job(name, size):
@@ -34,6 +68,8 @@ def job(name, size):
     from astrohbm import catalogs, selection, zoo
 
     rng = np.random.default_rng(size)
+    if name.startswith("Po"):
+        return population_job(name, size)
     problem = (
         "counts" if name.startswith("Counts") else "limits" if name == "limits" else "regression"
     )
@@ -98,7 +134,7 @@ def measure(name, size, folder):
     new = (
         {"exposure": np.ones(100)}
         if kind is ahb.zoo.Counts
-        else {"x": data["x"][data["x"] > 0][:100]}
+        else {"x": np.abs(data.get("x", data.get("value")))[:100] + 1e-3}
     )
     timed(lambda: fit.predict(**new))
     timed(lambda: fit.plot().savefig(io.BytesIO()))

@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
-from helpers import LINE, assert_covers, censored, pairs, sources, subset
+from scipy.special import ndtr
+from helpers import LINE, assert_covers, censored, flux_limited, pairs, sources, subset
 
 import astrohbm as ahb
-from astrohbm import zoo
-from astrohbm.selection import Threshold
+from astrohbm import catalogs, populations, zoo
+from astrohbm.selection import Efficiency, Threshold
 
 pytestmark = pytest.mark.slow
 SEEDS = range(1000, 1200)
@@ -96,3 +97,46 @@ def test_related_calibration(make):
     fits = [ahb.fit(make(np.random.default_rng(seed)), seed=seed) for seed in SEEDS]
     assert all(fit.converged for fit in fits)
     assert summarise(make.__name__, [fit["slope"] for fit in fits], LINE["slope"])
+
+
+def passes(x):
+    return ndtr(x - 3)
+
+
+# How each analysis treats fluxes, and their errors, from a survey cut at 3 times the error.
+ANALYSES = {
+    "`Gaussian`, `Threshold`": lambda f, e: (catalogs.Gaussian(f, e), Threshold(3 * e, e)),
+    "the same, depths differing 4-fold": lambda f, e: (
+        catalogs.Gaussian(f, e),
+        Threshold(3 * e, e),
+    ),
+    "noise ignored": lambda f, e: (catalogs.Exact(f), Threshold(3)),
+    "selection ignored": lambda f, e: (catalogs.Gaussian(f, e), None),
+    "efficiency inside the integrals": lambda f, e: (
+        catalogs.Gaussian(f, e),
+        Efficiency(passes, on="true"),
+    ),
+}
+
+
+@pytest.mark.parametrize("analysis", ANALYSES)
+def test_flux_limited_calibration(analysis):
+    right, indices, totals = analysis in list(ANALYSES)[:2], [], []
+    for seed in SEEDS if right else SEEDS[:50]:
+        varied = "depths" in analysis
+        _, flux, err, drawn = flux_limited(500, seed, err=(0.5, 2) if varied else (1, 1))
+        catalog, selection = ANALYSES[analysis](flux, err)
+        fit = ahb.fit(zoo.PointProcess(catalog, populations.PowerLaw(1, 1e3), selection), seed=seed)
+        assert fit.converged, (seed, fit.problems)
+        indices.append(fit["index"])
+        # A Poisson process that has reached 500 detections has had a Gamma-distributed exposure.
+        exposure = np.random.default_rng(seed).gamma(drawn)
+        totals.append(fit["total"] / exposure)
+    if right:
+        assert summarise(f"{analysis} | `index`", indices, -2.5)
+        assert summarise("| `total`", totals, 1)
+    else:
+        ranks = np.array([np.mean(index < -2.5) for index in indices])
+        covered = np.mean(np.abs(ranks - 0.5) < 0.475)
+        print(f"\n| {analysis} | {np.mean(indices):.2f} | {np.mean(totals):.2f} | {covered:.0%} |")
+        assert covered < 0.5

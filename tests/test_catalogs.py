@@ -97,21 +97,32 @@ def test_the_plot_shows_each_likelihood_under_its_literal_name():
 
 
 def test_samples_from_tables_keep_their_names_and_convert_their_units():
-    events = [Table({"m": [1, 2, 3] * u.kg, "p": [1, 2, 4]}), Table({"m": [1e3, 3e3] * u.g, "p": [1, 1]})]
+    events = [
+        Table({"m": [1, 2, 3] * u.kg, "p": [1, 2, 4]}),
+        Table({"m": [1e3, 3e3] * u.g, "p": [1, 1]}),
+    ]
     catalog = catalogs.Samples(events, names="m", prior="p")
     assert (catalog.labels, catalog.units) == (["m"], [u.kg])
     np.testing.assert_allclose(catalog.observed, [2, 2])
 
 
 def test_dropped_rows_are_dropped_everywhere_and_recorded():
-    table = Table({"f": MaskedColumn([5, -99, 7, 2, 500, 6], mask=[0, 1, 0, 0, 0, 0]), "e": np.arange(1, 7) / 10})
+    table = Table(
+        {
+            "f": MaskedColumn([5, -99, 7, 2, 500, 6], mask=[0, 1, 0, 0, 0, 0]),
+            "e": np.arange(1, 7) / 10,
+        }
+    )
     table["depth"] = [3, 3, 3, 3, 3, np.nan]
     catalog = catalogs.Gaussian("f", "e", data=table, missing="drop")
     with pytest.raises(ValueError, match=r"'depth' must not be masked.*row 5"):
         zoo.PointProcess(catalog, LAW, Threshold("depth", "e"), data=table)
     model = zoo.PointProcess(catalog, LAW, Threshold("depth", "e"), data=table, missing="drop")
     assert model.catalog.columns.dropped.tolist() == [1, 3, 4, 5]
-    assert (model.catalog.observed.tolist(), model.catalog.selection.err.tolist()) == ([5, 7], [0.1, 0.3])
+    assert (model.catalog.observed.tolist(), model.catalog.selection.err.tolist()) == (
+        [5, 7],
+        [0.1, 0.3],
+    )
 
 
 def test_containers_and_units_do_not_matter():
@@ -144,7 +155,10 @@ NOISY = catalogs.Gaussian([4.0, 5, 9], [1, 1, 2])
         (lambda: catalogs.Gaussian([1, 2], [1, -1]), "negative.*row 1"),
         (lambda: catalogs.Gaussian([1, -2], 0.1, log=True), "positive.*row 1"),
         (lambda: catalogs.Gaussian([[1, 2]], cov=[[1, 2], [2, 1]]), "semi-definite"),
-        (lambda: catalogs.Mixed([catalogs.Exact([1] * u.Jy), catalogs.Exact([1] * u.mJy)]), "Convert"),
+        (
+            lambda: catalogs.Mixed([catalogs.Exact([1] * u.Jy), catalogs.Exact([1] * u.mJy)]),
+            "Convert",
+        ),
         (lambda: catalogs.Joint([NOISY, NOISY[:2]]), r"\[3, 2\]"),
         (lambda: zoo.Population(catalogs.Exact([2, 0.5]), LAW), "bounds, 1 to 100.*row 1"),
         (lambda: zoo.Population(catalogs.Gaussian([2, 900], 1), LAW), "bounds.*row 1"),

@@ -68,7 +68,9 @@ LAWS = {
         EDGES,
     ),
     "custom": (
-        pop.Custom(lambda x, cut: jnp.where(x < cut, 0, -2) - x / 9, -3, 50, breaks=["cut"], cut=3.3),
+        pop.Custom(
+            lambda x, cut: jnp.where(x < cut, 0, -2) - x / 9, -3, 50, breaks=["cut"], cut=3.3
+        ),
         lambda x: np.exp(-2 * (x >= 3.3) - x / 9),
         [-3, 3.3, 50],
     ),
@@ -120,19 +122,26 @@ def test_a_law_is_a_normalised_distribution_that_can_be_sampled(name):
     found, drawn = jax.jit(lambda: (law.log_prob(x), law.sample(jax.random.key(0), (40_000,))))()
     np.testing.assert_allclose(found, np.log([density(v) / total for v in x]), atol=1e-7)
     for share in 0.01, 0.3, 0.9, 0.999:
-        below = quad(density, [*(b for b in bends if b < np.quantile(drawn, share)), np.quantile(drawn, share)])
+        below = quad(
+            density,
+            [*(b for b in bends if b < np.quantile(drawn, share)), np.quantile(drawn, share)],
+        )
         assert below / total == pytest.approx(share, abs=4 * np.sqrt(share * (1 - share) / 40_000))
 
 
 @pytest.mark.parametrize("offset", [0, 1e-9, -1e-9, 1e-3])
 def test_power_law_normalisation_at_an_index_of_minus_one(offset):
-    value, slope = jax.value_and_grad(lambda a: pop.PowerLaw(1, 10, index=a).log_norm())(offset - 1.0)
+    value, slope = jax.value_and_grad(lambda a: pop.PowerLaw(1, 10, index=a).log_norm())(
+        offset - 1.0
+    )
     assert value == pytest.approx(0.834032 + 1.151293 * offset, abs=1e-6)
     assert slope == pytest.approx(1.151293, abs=1e-6 + abs(offset))
 
 
 def test_schechter_normalisation_through_the_poles_of_gamma():
-    norm = jax.jit(jax.value_and_grad(lambda a: jnp.exp(pop.Schechter(0.5, index=a - 1, knee=1).log_norm())))
+    norm = jax.jit(
+        jax.value_and_grad(lambda a: jnp.exp(pop.Schechter(0.5, index=a - 1, knee=1).log_norm()))
+    )
     for a, expected in (0.0, 0.5597736), (-1.0, 0.6532877), (-1.2, 0.6875956), (-2.0, 0.8864175):
         value, slope = norm(a)
         assert value == pytest.approx(expected, abs=1e-7)
@@ -146,7 +155,11 @@ def test_moving_bounds_and_knees_have_the_right_gradient():
         law = pop.BrokenPowerLaw(p[0], p[1], index_low=p[2], index_high=-3.0, knee=p[3])
         return survey.marginal(law).log_prob(survey.observed).sum()
 
-    at, steps, both = np.array([0.4, 39.0, -1.0, 4.0]), 1e-6 * np.eye(4), jax.jit(jax.value_and_grad(total))
+    at, steps, both = (
+        np.array([0.4, 39.0, -1.0, 4.0]),
+        1e-6 * np.eye(4),
+        jax.jit(jax.value_and_grad(total)),
+    )
     numeric = [(both(at + step)[0] - both(at - step)[0]) / 2e-6 for step in steps]
     np.testing.assert_allclose(both(at)[1], numeric, rtol=1e-4)
 
@@ -158,7 +171,9 @@ CURVES = np.array([normal(2, 1)(GRID) + 0.3 * normal(8, 0.4)(GRID), np.exp(-GRID
 def mixed_catalog():
     """One object of each kind, with its likelihood and where that lies."""
     parts = [
-        catalogs.Gaussian([3.0, 5.0, 2.0, 4.0], [1, 0.5, 0, 1], upper=[1, 0, 1, 0], lower=[0, 1, 0, 0]),
+        catalogs.Gaussian(
+            [3.0, 5.0, 2.0, 4.0], [1, 0.5, 0, 1], upper=[1, 0, 1, 0], lower=[0, 1, 0, 0]
+        ),
         catalogs.Gaussian([7.0], 0.3, log=True),
         catalogs.Poisson([0, 7, 300], exposure=[2, 1.5, 10], background=[0.5, 4, 0]),
         catalogs.Grid(GRID, CURVES * stats.expon(0, 5).pdf(GRID), prior=dist.Exponential(0.2)),
@@ -190,12 +205,16 @@ def test_samples_and_injections_agree_with_quadrature_within_their_stated_noise(
     rng, law = np.random.default_rng(0), LAWS["broken"][0]
     prior = stats.norm(3, 4)
     centre, sd = (np.array([2.0, 6.0]) + 3 / 16) / (17 / 16), np.sqrt(16 / 17)
-    samples = catalogs.Samples([rng.normal(c, sd, n) for c, n in zip(centre, (50_000, 4000), strict=True)], prior=prior)
+    samples = catalogs.Samples(
+        [rng.normal(c, sd, n) for c, n in zip(centre, (50_000, 4000), strict=True)], prior=prior
+    )
     drawn = stats.loguniform(0.1, 1e3)
     true = drawn.rvs(200_000, rng)
     injections = Injections(true[rng.normal(true, 1) > 3], drawn, len(true))
     found = log_prob(catalogs.Survey(samples, injections), law)
-    expected = reference("broken", [normal(2, 1), normal(6, 1)], [2, 6], [1, 1], stats.norm(3, 1).cdf)
+    expected = reference(
+        "broken", [normal(2, 1), normal(6, 1)], [2, 6], [1, 1], stats.norm(3, 1).cdf
+    )
     evidence = stats.norm(3, np.sqrt(17)).logpdf([2, 6])  # which samples cannot know
     np.testing.assert_allclose(found + evidence, expected, atol=0.04)
 
@@ -222,13 +241,22 @@ TABLE = np.array([1, 2, 3, 5, 8.0]), np.array([0, 0.1, 0.6, 0.9, 0.9])
 def test_selections(selection, efficiency, inside):
     value, err, law = VALUE[2:5], ERR[2:5], LAWS["broken"][0]
     found = log_prob(catalogs.Survey(catalogs.Gaussian(value, err), selection, population=law), law)
-    likelihoods = [lambda x, v=v, e=e: normal(v, e)(x) * efficiency(x) ** inside for v, e in zip(value, err, strict=True)]
-    np.testing.assert_allclose(found, reference("broken", likelihoods, value, err, efficiency), atol=5e-5)
+    likelihoods = [
+        lambda x, v=v, e=e: normal(v, e)(x) * efficiency(x) ** inside
+        for v, e in zip(value, err, strict=True)
+    ]
+    np.testing.assert_allclose(
+        found, reference("broken", likelihoods, value, err, efficiency), atol=5e-5
+    )
 
 
 @pytest.mark.parametrize("kind", ["soft", "counts", "log"])
 def test_a_threshold_leaves_a_normalised_density_of_the_data(kind):
-    x = np.arange(4, 400.0) if kind == "counts" else np.geomspace(3 if kind == "log" else 0.2, 300, 3000)
+    x = (
+        np.arange(4, 400.0)
+        if kind == "counts"
+        else np.geomspace(3 if kind == "log" else 0.2, 300, 3000)
+    )
     catalog, cut = {
         "soft": (catalogs.Gaussian(x, 1.0), Threshold(3, softness=0.5)),
         "counts": (catalogs.Poisson(np.round(x), exposure=1.5, background=0.7), Threshold(3.5)),
@@ -263,12 +291,16 @@ def test_correlated_errors_by_quadrature_and_in_closed_form(size):
         return -0.5 * sum(precision[i, j] * x[i] * x[j] for i in range(size) for j in range(size))
 
     np.testing.assert_allclose(log_prob(survey, closed), expected, atol=1e-9)
-    np.testing.assert_allclose(log_prob(survey, pop.Custom(log_intensity, [-9] * size, [9] * size)), expected, atol=1e-5)
+    np.testing.assert_allclose(
+        log_prob(survey, pop.Custom(log_intensity, [-9] * size, [9] * size)), expected, atol=1e-5
+    )
 
 
 def test_a_product_over_a_grid_and_a_noisy_value_and_a_grid_in_two_dimensions():
     law = pop.Product([LAWS["histogram"][0], LAWS["normal"][0]])
-    joint = catalogs.Joint([catalogs.Grid(GRID, CURVES, prior="flat"), catalogs.Gaussian([1.0, 5.0], 2.0)])
+    joint = catalogs.Joint(
+        [catalogs.Grid(GRID, CURVES, prior="flat"), catalogs.Gaussian([1.0, 5.0], 2.0)]
+    )
     first = log_prob(catalogs.Survey(joint.parts[0]), law.parts[0])
     expected = first + stats.norm(4, np.sqrt(40)).logpdf([1, 5])
     np.testing.assert_allclose(log_prob(catalogs.Survey(joint), law), expected, atol=1e-6)
@@ -284,7 +316,9 @@ def test_a_luminosity_function_against_astropy():
     cosmology, z = FlatLambdaCDM(70, 0.3), np.linspace(1e-4, 1.5, 3001)[:, None]
     shape = pop.Schechter(high=-15, index=-1.2, knee=-21, scale="mag")
     evolution = {"density_evolution": -1.0, "luminosity_evolution": 2.0, "z_pivot": 0.0}
-    law = pop.LuminosityFunction(shape, (0, 1.5), area=3, apparent=True, k_correction=lambda z: 0.5 * z, **evolution)
+    law = pop.LuminosityFunction(
+        shape, (0, 1.5), area=3, apparent=True, k_correction=lambda z: 0.5 * z, **evolution
+    )
     volume = cosmology.differential_comoving_volume(z).value * 3 * (np.pi / 180) ** 2
     absolute = np.linspace(-28, -15, 2601)
     ratio = 10 ** (-0.4 * (absolute + 21)) / (1 + z) ** 2
@@ -295,6 +329,10 @@ def test_a_luminosity_function_against_astropy():
         return integrate.simpson(integrate.simpson(intensity * weight, x=absolute), x=z[:, 0])
 
     assert jax.jit(law.log_norm)() == pytest.approx(np.log(total(1)), abs=1e-5)
-    survey = catalogs.Survey(catalogs.Gaussian([[z[800, 0], 21.0]], [0, 0.1]), Threshold(22, keep="below", dimension=1))
+    survey = catalogs.Survey(
+        catalogs.Gaussian([[z[800, 0], 21.0]], [0, 0.1]), Threshold(22, keep="below", dimension=1)
+    )
     seen = integrate.simpson(intensity[800] * normal(21, 0.1)(apparent[800]), x=absolute)
-    assert log_prob(survey, law)[0] == pytest.approx(np.log(seen / total(stats.norm.cdf(22, apparent, 0.1))), abs=1e-4)
+    assert log_prob(survey, law)[0] == pytest.approx(
+        np.log(seen / total(stats.norm.cdf(22, apparent, 0.1))), abs=1e-4
+    )

@@ -28,7 +28,9 @@ def integrals(functions):
 
 def check_index(fit, log_posterior):
     assert fit.converged, fit.problems
-    assert_quantiles(fit["index"], grid_cdf(INDEX, np.exp(log_posterior - log_posterior.max())), 1000)
+    assert_quantiles(
+        fit["index"], grid_cdf(INDEX, np.exp(log_posterior - log_posterior.max())), 1000
+    )
 
 
 def within(fit, truth, sds=3.5):
@@ -41,7 +43,10 @@ def within(fit, truth, sds=3.5):
 def faint():
     """A 3σ survey in which depths differ by a factor of 4, with its exact likelihood."""
     true, flux, err, drawn = flux_limited(1200, err=(0.5, 2))
-    fit = ahb.fit(zoo.PointProcess(catalogs.Gaussian(flux, err), LAW, Threshold(3 * err, err), priors=FLAT), seed=0)
+    fit = ahb.fit(
+        zoo.PointProcess(catalogs.Gaussian(flux, err), LAW, Threshold(3 * err, err), priors=FLAT),
+        seed=0,
+    )
     likelihood = stats.norm.pdf(X, flux[:, None], err[:, None])
     log_l = np.log(integrals(likelihood) / integrals(ndtr(X / err[:, None] - 3))).sum(axis=1)
     return fit, true, drawn, likelihood, log_l
@@ -62,16 +67,27 @@ def test_members_are_eddington_corrected(faint):
         density = X ** INDEX[:, None] * likelihood[row]
         density = weight @ (density / np.trapezoid(density, X)[:, None])
         found = members[row]
-        np.testing.assert_allclose(grid_cdf(X, density)([found["value_lo"], found["value_hi"]]), [0.05, 0.95], atol=0.005)
-        assert found["value_mean"] == pytest.approx(np.trapezoid(X * density, X), abs=0.03 * found["value_sd"])
-    assert abs(np.mean(members["value_mean"] - true)) < 0.08 < 0.4 < np.mean(fit.model.catalog.observed - true)
+        np.testing.assert_allclose(
+            grid_cdf(X, density)([found["value_lo"], found["value_hi"]]), [0.05, 0.95], atol=0.005
+        )
+        assert found["value_mean"] == pytest.approx(
+            np.trapezoid(X * density, X), abs=0.03 * found["value_sd"]
+        )
+    assert (
+        abs(np.mean(members["value_mean"] - true))
+        < 0.08
+        < 0.4
+        < np.mean(fit.model.catalog.observed - true)
+    )
 
 
 def test_members_come_the_same_in_pieces(faint, monkeypatch):
     whole = faint[0].members()
     monkeypatch.setattr(catalogs.survey, "PIECE", 500 * 108)
     pieces = faint[0].members()
-    assert len(pieces) == 1200 and np.all(np.abs(pieces["value_lo"] - whole["value_lo"]) < 0.05 * whole["value_sd"])
+    assert len(pieces) == 1200 and np.all(
+        np.abs(pieces["value_lo"] - whole["value_lo"]) < 0.05 * whole["value_sd"]
+    )
 
 
 def test_predicted_densities(faint):
@@ -80,7 +96,9 @@ def test_predicted_densities(faint):
     expected = fit["total"] * power * 5 ** fit["index"] / (1e3**power - 1)
     at, binned = fit.predict([5.0, 2e3]), fit.predict(edges=[4.99, 5.01])
     assert at["density_mean"][0] == pytest.approx(expected.mean(), abs=0.2 * expected.std())
-    assert at["density_mean"][1] == 0 and binned["density_mean"][0] == pytest.approx(at["density_mean"][0], 1e-4)
+    assert at["density_mean"][1] == 0 and binned["density_mean"][0] == pytest.approx(
+        at["density_mean"][0], 1e-4
+    )
 
 
 def test_surveys_share_a_rate_with_a_background_and_an_empty_field():
@@ -91,7 +109,11 @@ def test_surveys_share_a_rate_with_a_background_and_an_empty_field():
     model = zoo.PointProcess(
         {"deep": catalogs.Gaussian(deep, 1.0), "wide": catalogs.Exact(wide), "none": None},
         LAW,
-        {"deep": Threshold(3), "wide": Efficiency(lambda x: 0.9 * (x > 20)), "none": Threshold(90, 5)},
+        {
+            "deep": Threshold(3),
+            "wide": Efficiency(lambda x: 0.9 * (x > 20)),
+            "none": Threshold(90, 5),
+        },
         exposure=[1, 10, 30],
         background={"deep": rate},
         background_total={"deep": 6},
@@ -101,7 +123,12 @@ def test_surveys_share_a_rate_with_a_background_and_an_empty_field():
     reach = integrals(ndtr(X - 3) + 9 * (X > 20) + 30 * ndtr((X - 90) / 5))[:, 0]
     signal = total[..., None] * integrals(stats.norm.pdf(X, deep[:, None]))
     law = (INDEX + 1) / (1e3 ** (INDEX + 1) - 1)
-    log_l = np.log(signal + rate).sum(-1) + 12 * np.log(total * law) + INDEX * np.log(wide).sum() - total * reach
+    log_l = (
+        np.log(signal + rate).sum(-1)
+        + 12 * np.log(total * law)
+        + INDEX * np.log(wide).sum()
+        - total * reach
+    )
     check_index(fit, logsumexp(log_l, axis=0))
     weight = np.exp(log_l - logsumexp(log_l))
     assert_quantiles(np.log(fit["total"]), grid_cdf(np.log(total[:, 0]), weight.sum(axis=1)), 1000)
@@ -116,16 +143,22 @@ def sampled(n, injections, seed):
     found = np.resize(true[rng.normal(true) > 5], int(0.7 * injections))  # one shape for every seed
     generated = np.searchsorted(np.cumsum(np.isin(true, found)), len(found)) + 1
     catalog = catalogs.Samples(rng.normal(flux[:, None], 1, (n, 400)), prior="flat")
-    return flux, zoo.PointProcess(catalog, LAW, Injections(found, stats.loguniform(1, 1e3), generated), priors=FLAT)
+    return flux, zoo.PointProcess(
+        catalog, LAW, Injections(found, stats.loguniform(1, 1e3), generated), priors=FLAT
+    )
 
 
 def test_samples_with_injections_and_a_verdict_on_their_noise():
     flux, model = sampled(30, 40_000, 0)
     fit = ahb.fit(model, seed=0)
-    check_index(fit, np.log(integrals(stats.norm.pdf(X, flux[:, None])) / integrals(ndtr(X - 5))).sum(1))
+    check_index(
+        fit, np.log(integrals(stats.norm.pdf(X, flux[:, None])) / integrals(ndtr(X - 5))).sum(1)
+    )
     assert 0 < fit.monte_carlo_variance < 1 and "from the injections" in repr(fit)
     members = fit.members()
-    np.testing.assert_allclose(members["value_hi"] - members["value_lo"], 2 * members["value_sd"], 0.25)
+    np.testing.assert_allclose(
+        members["value_hi"] - members["value_lo"], 2 * members["value_sd"], 0.25
+    )
     with pytest.warns(ahb.ConvergenceWarning, match=r"about \d+ times as many injections"):
         assert not ahb.fit(sampled(30, 600, 0)[1], seed=0).converged
 
@@ -136,7 +169,9 @@ def test_the_reported_variance_matches_the_scatter_over_fresh_samples_and_inject
         block = survey.marginal(pop.PowerLaw(1, 1e3, index=-2.5))
         return block.log_prob_sum(survey.observed), sum(block.noise(survey.observed).values())
 
-    log_l, variance = np.transpose([evaluate(sampled(30, 6000, seed)[1].catalog) for seed in range(200)])
+    log_l, variance = np.transpose(
+        [evaluate(sampled(30, 6000, seed)[1].catalog) for seed in range(200)]
+    )
     assert log_l.var() == pytest.approx(variance.mean(), rel=0.3)
 
 
@@ -146,14 +181,19 @@ def redshifts(n, seed):
     edges, shares = np.linspace(0, 2, 11), np.array([3, 12, 30, 8, 3, 5, 24, 9, 4, 2]) / 100
     true = edges[rng.choice(10, n, p=shares)] + rng.uniform(0, 0.2, n)
     measured = rng.normal(true + 0.6 * (rng.random(n) < 0.1), 0.15)[:, None]
-    curves = 0.9 * stats.norm.pdf(measured, grid, 0.15) + 0.1 * stats.norm.pdf(measured, grid + 0.6, 0.15)
+    curves = 0.9 * stats.norm.pdf(measured, grid, 0.15) + 0.1 * stats.norm.pdf(
+        measured, grid + 0.6, 0.15
+    )
     return grid, curves, edges, shares
 
 
 def test_a_redshift_distribution_that_stacking_gets_wrong(tmp_path):
     grid, curves, edges, shares = redshifts(2000, 0)
     prior = 0.2 + grid * np.exp(-grid)
-    fit = ahb.fit(zoo.Population(catalogs.Grid(grid, curves * prior, prior=prior), pop.Histogram(edges)), seed=0)
+    fit = ahb.fit(
+        zoo.Population(catalogs.Grid(grid, curves * prior, prior=prior), pop.Histogram(edges)),
+        seed=0,
+    )
     within(fit, {"fractions": shares})
     stacked = (curves / curves.sum(axis=1, keepdims=True)).mean(axis=0)
     assert shares[2] - stacked[20:30].sum() > 4 * fit["fractions"][:, 2].std()
@@ -164,7 +204,10 @@ def test_a_redshift_distribution_that_stacking_gets_wrong(tmp_path):
 @pytest.mark.parametrize(
     ("catalog", "selection"),
     [
-        (lambda v: catalogs.Gaussian(v + 6, np.resize([1, 2], len(v))), lambda n: Threshold(5, np.resize([1, 2], n))),
+        (
+            lambda v: catalogs.Gaussian(v + 6, np.resize([1, 2], len(v))),
+            lambda n: Threshold(5, np.resize([1, 2], n)),
+        ),
         (lambda v: catalogs.Gaussian(v + 2, 1.5, upper=v == 0), lambda n: None),
         (lambda v: catalogs.Poisson(v + 4, exposure=0.7, background=1), lambda n: Threshold(4)),
     ],
@@ -180,13 +223,18 @@ def test_simulated_objects_follow_the_cdf(catalog, selection):
         return block.cdf(value), block.atom(value)
 
     cdf, atom = map(np.asarray, simulate(survey))
-    assert stats.kstest(cdf - atom * np.random.default_rng(0).random(4000), "uniform").pvalue > 0.003
+    assert (
+        stats.kstest(cdf - atom * np.random.default_rng(0).random(4000), "uniform").pvalue > 0.003
+    )
 
 
 def test_a_closed_form_population_at_any_scale():
     rng = np.random.default_rng(0)
     value = rng.normal(5, np.hypot(2, 1), 40)
-    small, large = (ahb.fit(zoo.Population(catalogs.Gaussian(value * s, s), pop.Normal()), seed=0) for s in (1e-15, 1e44))
+    small, large = (
+        ahb.fit(zoo.Population(catalogs.Gaussian(value * s, s), pop.Normal()), seed=0)
+        for s in (1e-15, 1e44)
+    )
     for name in "mean", "sd":
         assert large[name].mean() / 1e44 == pytest.approx(small[name].mean() / 1e-15, abs=0.03)
     within(large, {"mean": 5e44, "sd": 2e44})
@@ -204,12 +252,18 @@ def recovery_cases():
 
     def schechter():
         catalog = noisy(pop.Schechter(0.5, index=-1.2, knee=20), 1.0, 8000)
-        return zoo.PointProcess(catalog[catalog.observed > 3], pop.Schechter(0.5), Threshold(3)), {"index": -1.2, "knee": 20, "total": 8000}
+        return zoo.PointProcess(catalog[catalog.observed > 3], pop.Schechter(0.5), Threshold(3)), {
+            "index": -1.2,
+            "knee": 20,
+            "total": 8000,
+        }
 
     def double_schechter():
         truth = {"index": -0.35, "index_steep": -1.5, "ratio": 0.2, "knee": 10.7}
         catalog = noisy(pop.DoubleSchechter(8, scale="log10", **truth), 0.1, 20_000)
-        return zoo.PointProcess(catalog[catalog.observed > 8.5], pop.DoubleSchechter(8, scale="log10"), Threshold(8.5)), truth
+        return zoo.PointProcess(
+            catalog[catalog.observed > 8.5], pop.DoubleSchechter(8, scale="log10"), Threshold(8.5)
+        ), truth
 
     def broken():
         truth = {"index_low": -1.0, "index_high": -3.0, "knee": 10.0}
@@ -218,15 +272,24 @@ def recovery_cases():
 
     def smoothly_broken():
         truth = {"index_low": -0.5, "index_high": -2.5, "knee": 10.0, "width": 0.3}
-        catalog = catalogs.Gaussian(draw(pop.SmoothlyBrokenPowerLaw(0.1, 1e4, **truth)) * 10 ** rng.normal(0, 0.1, 1500), 0.1, log=True)
+        catalog = catalogs.Gaussian(
+            draw(pop.SmoothlyBrokenPowerLaw(0.1, 1e4, **truth)) * 10 ** rng.normal(0, 0.1, 1500),
+            0.1,
+            log=True,
+        )
         return zoo.Population(catalog, pop.SmoothlyBrokenPowerLaw(0.1, 1e4)), truth
 
     def free_edge():
         catalog = noisy(pop.PowerLaw(5, 45, index=-1.3), 2.0, 400)
-        return zoo.Population(catalog, pop.PowerLaw(5, dist.Uniform(20, 100))), {"index": -1.3, "high": 45}
+        return zoo.Population(catalog, pop.PowerLaw(5, dist.Uniform(20, 100))), {
+            "index": -1.3,
+            "high": 45,
+        }
 
     def mixture():
-        catalog = noisy(pop.Mixture([pop.Normal(0, 1), pop.Normal(4, 0.5)], weights=[0.7, 0.3]), 0.7, 600)
+        catalog = noisy(
+            pop.Mixture([pop.Normal(0, 1), pop.Normal(4, 0.5)], weights=[0.7, 0.3]), 0.7, 600
+        )
         truth = {"mean_0": 0, "mean_1": 4, "sd_0": 1, "sd_1": 0.5, "weights": [0.7, 0.3]}
         return zoo.Population(catalog, pop.Mixture([pop.Normal(), pop.Normal()])), truth
 
@@ -239,29 +302,42 @@ def recovery_cases():
         noise = rng.gamma(9, 0.5, 300)
         counts = rng.poisson(draw(pop.LogNormal(0.7, 0.3), 300) + noise)
         catalog = catalogs.Poisson(counts, off_counts=rng.poisson(5 * noise), off_ratio=5)
-        return zoo.Population(catalog, pop.LogNormal()), {"log10_mean": 0.7, "log10_sd": 0.3, "background_mean": 4.5}
+        return zoo.Population(catalog, pop.LogNormal()), {
+            "log10_mean": 0.7,
+            "log10_sd": 0.3,
+            "background_mean": 4.5,
+        }
 
     def monotone():
         edges = np.linspace(0, 5, 9)
         truth = np.diff(stats.expon.cdf(edges)) / stats.expon.cdf(5)
-        return zoo.Population(noisy(pop.Histogram(edges, fractions=truth), 0.4), pop.Histogram(edges, prior="decreasing")), {"fractions": truth}
+        return zoo.Population(
+            noisy(pop.Histogram(edges, fractions=truth), 0.4),
+            pop.Histogram(edges, prior="decreasing"),
+        ), {"fractions": truth}
 
     def smooth():
         edges = np.linspace(-3, 3, 21)
         truth = np.diff(ndtr(edges)) / (2 * ndtr(3) - 1)
-        return zoo.Population(noisy(pop.Histogram(edges, fractions=truth), 0.5), pop.Histogram(edges, prior="smooth")), {"fractions": truth}
+        return zoo.Population(
+            noisy(pop.Histogram(edges, fractions=truth), 0.5), pop.Histogram(edges, prior="smooth")
+        ), {"fractions": truth}
 
     def product():
         law = pop.Product({"mass": pop.PowerLaw(1, 50, index=-2), "spin": pop.Gamma(2, 1)})
         cov = np.array([[0.3, 0.1], [0.1, 0.2]])
-        catalog = catalogs.Gaussian(draw(law, 300) + rng.multivariate_normal([0, 0], cov, 300), cov=cov)
+        catalog = catalogs.Gaussian(
+            draw(law, 300) + rng.multivariate_normal([0, 0], cov, 300), cov=cov
+        )
         free = pop.Product({"mass": pop.PowerLaw(1, 50), "spin": pop.Gamma()})
         return zoo.Population(catalog, free), {"mass_index": -2, "spin_mean": 2, "spin_sd": 1}
 
     def evolving():
         def law(index=None, knee=None, evolution=None):
             shape = pop.Schechter(high=-18, index=index, knee=knee, scale="mag")
-            return pop.LuminosityFunction(shape, (0.05, 1), area=1, apparent=True, luminosity_evolution=evolution)
+            return pop.LuminosityFunction(
+                shape, (0.05, 1), area=1, apparent=True, luminosity_evolution=evolution
+            )
 
         true = draw(law(-1.1, -21.0, 2.0), 40_000)
         measured = rng.normal(true, [0, 0.1])
@@ -269,7 +345,20 @@ def recovery_cases():
         model = zoo.PointProcess(catalog, law(), Threshold(22, keep="below", dimension=1))
         return model, {"index": -1.1, "knee": -21, "luminosity_evolution": 2, "total": 40_000}
 
-    return [schechter, double_schechter, broken, smoothly_broken, free_edge, mixture, student, off_counts, monotone, smooth, product, evolving]
+    return [
+        schechter,
+        double_schechter,
+        broken,
+        smoothly_broken,
+        free_edge,
+        mixture,
+        student,
+        off_counts,
+        monotone,
+        smooth,
+        product,
+        evolving,
+    ]
 
 
 @pytest.mark.slow
@@ -284,7 +373,9 @@ def test_each_law_recovers_its_truth_and_serves_the_whole_workflow(case, tmp_pat
     fit.plot().savefig(tmp_path / "plot.png")
     fit.save(tmp_path / "fit.nc")
     loaded = ahb.load(tmp_path / "fit.nc", None if model.pure else model)
-    np.testing.assert_allclose(loaded.predict(edges=[1, 2])["density_mean"], fit.predict(edges=[1, 2])["density_mean"])
+    np.testing.assert_allclose(
+        loaded.predict(edges=[1, 2])["density_mean"], fit.predict(edges=[1, 2])["density_mean"]
+    )
 
 
 def test_an_efficiency_that_ignores_the_noise_draws_a_warning():

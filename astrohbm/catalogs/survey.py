@@ -204,7 +204,9 @@ class Survey(Catalog):
         if not isinstance(law, Histogram) or measured_background:
             if not (compressed and isinstance(rows, Measured)):
                 return Summed(rows, [])
-            return Summed(rows, compress(rows.features(), rows.count, rows.width(law, rows.resolution(0))))
+            return Summed(
+                rows, compress(rows.features(), rows.count, rows.width(law, rows.resolution(0)))
+            )
         if rows.count * law.size > MAX_BINNED:
             raise ValueError(
                 f"{rows.count:,} objects × {law.size:,} bins is over the limit of {MAX_BINNED:,}."

@@ -46,7 +46,9 @@ class Custom(Law):
     ) -> None:
         if not callable(log_intensity):
             raise TypeError(f"log_intensity must be a function; got {log_intensity!r}.")
-        dimensions = max(len(end) if isinstance(end, list | tuple) else np.size(end) for end in (low, high))
+        dimensions = max(
+            len(end) if isinstance(end, list | tuple) else np.size(end) for end in (low, high)
+        )
         super().__init__({"low": low, "high": high, **parameters}, dimensions)
         self.log_intensity, self.normalised = log_intensity, normalised
         if dimensions > MAX_DIMENSIONS and not normalised:

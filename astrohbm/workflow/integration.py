@@ -70,7 +70,8 @@ def _finer_by(program: Program, draws: dict[str, np.ndarray], summed: bool) -> n
                 total += found.sum() if summed else abs(found).max()
         return total
 
-    return np.nan_to_num(program.replay(("finer", summed), change, draws, 4), nan=1e30)
+    batch = 4 if summed else 1
+    return np.nan_to_num(program.replay(("finer", summed), change, draws, batch), nan=1e30)
 
 
 def integration_error(program: Program, draws: dict[str, np.ndarray]) -> float:

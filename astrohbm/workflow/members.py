@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 BATCH_NUMBERS = 2**21  # held for one batch of draws, unless one draw alone needs more
 KEPT_NUMBERS = 2**24  # held between passes over the draws
 MIN_DRAWS = 16
+MANY_OBJECTS = 50_000  # these fix the population so well that a first pass needs only two draws
 MONTE_CARLO_ERROR = 0.02  # of a typical object's posterior sd, from using a subset of the draws
 MAX_WORK = 3e7  # draws × objects, beyond which that goal gives way
 
@@ -59,9 +60,13 @@ def members(
     suffixes = ["mean", "sd", "lo", "hi", *(f"q{q:g}" for q in levels[2:])]
     name = _block(program, site)
     catalog, pieces, count = catalog_of(program, name), [], 0
+    large = catalog is not None and catalog.piece_size and len(catalog) > MANY_OBJECTS
+    least = 2 if large else MIN_DRAWS
     with Monitor() as monitor:
         for piece, repeated in _pieces(program, name, catalog, level):
-            mixture = _Mixture(_fine_enough(piece, run, level), name, run, only, monitor)
+            mixture = _Mixture(
+                _fine_enough(piece, run, level, least), name, run, only, monitor, least
+            )
             found = {quantity: mixture.summary(quantity, levels) for quantity in mixture.sums}
             pieces.append(jax.tree.map(lambda column, start=repeated: column[start:], found))
             count += mixture.objects - repeated
@@ -115,9 +120,9 @@ def _block(program: Program, site: str | None) -> str:
     return site or blocks[0]
 
 
-def _fine_enough(program: Program, run: Run, level: int) -> Program:
+def _fine_enough(program: Program, run: Run, level: int, least: int) -> Program:
     """Refine until every single object's integral is accurate, not only their sum."""
-    draws = run.subset(run.spaced(4))
+    draws = run.subset(run.spaced(min(4, least // 2)))
     while (
         integration.approximate_sites(program) and integration.object_error(program, draws) > 0.01
     ):
@@ -134,7 +139,7 @@ class _Mixture:
     """Streams over draws, so that memory holds a batch of them however many are used."""
 
     def __init__(
-        self, program: Program, site: str, run: Run, only: str | None, monitor: Monitor
+        self, program: Program, site: str, run: Run, only: str | None, monitor: Monitor, least: int
     ) -> None:
         def extract(trace: dict[str, Any]) -> dict[str, Any]:
             found = innermost(trace[site]["fn"]).posterior(trace[site]["value"])
@@ -152,7 +157,7 @@ class _Mixture:
         )
         self._centres = {name: _moments(value)[0][0] for name, value in self._first.items()}
 
-        self.index = run.spaced(max(MIN_DRAWS, int(min(5e4 / self.objects, 4e6 / width))))
+        self.index = run.spaced(max(least, int(min(5e4 / self.objects, 4e6 / width))))
         self.sums = self._average(self._moment_sums)
         wanted = max(map(self._draws_needed, self.sums))
         wanted = int(min(wanted, MAX_WORK / max(self.objects, width / 30), run.count))

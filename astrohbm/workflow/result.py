@@ -170,7 +170,9 @@ class Fit:
             return self.model.predict(self, *args, **kwargs)
         return export.predictive(self.program.on(*args, **kwargs), self.run, self.seed)
 
-    def plot(self, ax: "Axes | None" = None, *, prob: float = ONE_SIGMA, **options: Any) -> "Figure":
+    def plot(
+        self, ax: "Axes | None" = None, *, prob: float = ONE_SIGMA, **options: Any
+    ) -> "Figure":
         """Draw the model over the data, or a corner plot for a plain NumPyro program.
 
         `options` are the zoo model's own, such as a population's `dimension`.

@@ -226,8 +226,7 @@ def _as_law(population: Any, priors: dict[str, Any]) -> Law:
     if (
         not callable(population)
         or is_law_class
-        or (hasattr(population, "batch_shape")
-        and not isinstance(population, type))
+        or (hasattr(population, "batch_shape") and not isinstance(population, type))
     ):
         return as_law(population)
     own = [

@@ -61,11 +61,21 @@ def _efficiency(model: "Population", fit: Fit) -> list[str]:
     def compare(blocks: list[Any]) -> Any:
         return [block.efficiencies() for block in blocks if suspect(block.catalog)]
 
-    if not any(map(suspect, filter(_is_noisy, model.surveys))):
+    if not any(suspect(survey) for survey in model.surveys if len(survey)):
         return []
-    for own, expected in over_draws(fit, "efficiencies", compare, 8):
+    surveys = [survey for survey in model.surveys if len(survey) and suspect(survey)]
+    for survey, (own, expected) in zip(
+        surveys, over_draws(fit, "efficiencies", compare, 8), strict=True
+    ):
         own, expected = own.mean(axis=0), expected.mean()
-        if abs(own.mean() - expected) > max(4 * own.std() / np.sqrt(len(own)), 0.1 * expected):
+        if unseen := np.mean(own == 0):
+            return [
+                f"{unseen:.1%} of the objects lie where the efficiency is zero. They count as part "
+                "of the population, and bias it. Cut them, or mend the efficiency."
+            ]
+        if _is_noisy(survey) and abs(own.mean() - expected) > max(
+            4 * own.std() / np.sqrt(len(own)), 0.03 * expected
+        ):
             return [
                 f"At the objects' true values the efficiency averages {own.mean():.2g}, but for this "
                 f"population it should average {expected:.2g}. Either the law fits badly, or the "

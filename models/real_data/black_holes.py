@@ -23,7 +23,9 @@ def model(survey: catalogs.Survey, z: np.ndarray, volume: np.ndarray, years: flo
     m_max = numpyro.sample("m_max", dist.Uniform(30.0, HEAVIEST))
     beta = numpyro.sample("beta", dist.Uniform(0.0, 12.0))
     detected = numpyro.sample("detected", dist.LogUniform(0.1, 1e3))
-    masses = populations.Custom(log_masses, LIGHTEST, HEAVIEST, breaks=["m_max"], alpha=alpha, m_max=m_max)
+    masses = populations.Custom(
+        log_masses, LIGHTEST, HEAVIEST, breaks=["m_max"], alpha=alpha, m_max=m_max
+    )
     whole = jnp.trapezoid(volume, z)
 
     def log_density(mass, ratio, redshift):
@@ -32,7 +34,9 @@ def model(survey: catalogs.Survey, z: np.ndarray, volume: np.ndarray, years: flo
         distance = jnp.log(jnp.interp(redshift, z, volume) / whole)
         return masses.log_prob(mass) + jnp.where(ratio > least, pairing, -jnp.inf) + distance
 
-    law = populations.Custom(log_density, [LIGHTEST, 0.05, 0], [HEAVIEST, 1, FURTHEST], normalised=True)
+    law = populations.Custom(
+        log_density, [LIGHTEST, 0.05, 0], [HEAVIEST, 1, FURTHEST], normalised=True
+    )
     total = catalogs.observe(survey, law, detected=detected)
     numpyro.deterministic("rate", total / whole / years)  # per Gpc³ per year
 
@@ -43,7 +47,9 @@ def main() -> ahb.Fit:
     for i, prior in enumerate(data["prior"]):
         rows = rng.permutation(len(prior))[:SAMPLES]
         events.append({name: data[name][i][rows] for name in [*names, "prior"]})
-    injections = selection.Injections(names, "draw_density", data["n_generated"], data=data["injections"])
+    injections = selection.Injections(
+        names, "draw_density", data["n_generated"], data=data["injections"]
+    )
     survey = catalogs.Survey(catalogs.Samples(events, names=names, prior="prior"), injections)
     z = np.linspace(0, FURTHEST, 201)
     per_steradian = cosmology.Cosmology(data["H0"], data["Om0"]).differential_comoving_volume(z)
@@ -59,7 +65,9 @@ def main() -> ahb.Fit:
     ax.fill_between(m, *np.quantile(rate, [0.05, 0.95], axis=0), alpha=0.3, label="90% band")
     ax.plot(m, np.median(rate, axis=0))
     ax.plot(fit.members()["value0_mean"], np.full(len(survey), 0.012), "k|", label="events")
-    ax.set(yscale="log", ylim=(0.01, 100), xlabel="primary mass [M☉]", ylabel="mergers / (Gpc³ yr M☉)")
+    ax.set(
+        yscale="log", ylim=(0.01, 100), xlabel="primary mass [M☉]", ylabel="mergers / (Gpc³ yr M☉)"
+    )
     ax.legend()
     figure.savefig("black_holes.png")
     return fit

@@ -17,7 +17,9 @@ def luminosity_function(z_range: tuple[float, float]) -> zoo.PointProcess:
         area=data["area"],
         cosmology=cosmology.Cosmology(data["H0"], data["Om0"]),
     )
-    efficiency = selection.Efficiency(tiles["z", "M1450"], tiles["efficiency"], widths=tiles["dz", "dM"])
+    efficiency = selection.Efficiency(
+        tiles["z", "M1450"], tiles["efficiency"], widths=tiles["dz", "dM"]
+    )
     return zoo.PointProcess(catalogs.Exact(["z", "M1450"], data=data.table), law, efficiency)
 
 

@@ -29,8 +29,12 @@ def main() -> ahb.Fit:
     )
     fit = ahb.fit(model, seed=0)
     print(fit)
-    for low, high, planets in zip(PERIODS, PERIODS[1:], occurrence(fit)[..., 1:5].sum(-1).T, strict=False):
-        print(f"{low:g} to {high:g} days, 1 to 16 Earth radii: {planets.mean():.1%} ± {planets.std():.1%}")
+    for low, high, planets in zip(
+        PERIODS, PERIODS[1:], occurrence(fit)[..., 1:5].sum(-1).T, strict=False
+    ):
+        print(
+            f"{low:g} to {high:g} days, 1 to 16 Earth radii: {planets.mean():.1%} ± {planets.std():.1%}"
+        )
 
     figure, axes = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")
     for dimension, ax in enumerate(axes):

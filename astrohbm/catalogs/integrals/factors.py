@@ -52,7 +52,9 @@ class Table(Factor):
     traced = ("grids", "values")
     static = ("dimensions", "aligned")
 
-    def __init__(self, grids: list[Any], values: Any, dimensions: tuple[int, ...], aligned: bool = True) -> None:
+    def __init__(
+        self, grids: list[Any], values: Any, dimensions: tuple[int, ...], aligned: bool = True
+    ) -> None:
         self.aligned = aligned
         self.grids, self.values, self.dimensions = grids, values, dimensions
 

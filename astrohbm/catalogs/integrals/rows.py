@@ -225,7 +225,9 @@ class Measured(Rows):
         rules, terms = self.replace(factors=[]).terms(law, Resolution(level))
         top = jax.lax.stop_gradient(terms.max())
         mass, projected = jnp.exp(terms - top), jnp.zeros(len(table.values))
-        for point, weight in table.corners([rule.x for rule in rules], [rule.cell for rule in rules]):
+        for point, weight in table.corners(
+            [rule.x for rule in rules], [rule.cell for rule in rules]
+        ):
             projected = projected.at[jnp.broadcast_to(point, mass.shape)].add(mass * weight)
         return top + safe_log(projected @ table.values)
 
