@@ -31,7 +31,7 @@ def detections(size, rng, spread=0.0):
 
 
 def monte_carlo(flux, rng):
-    """Return samples of each likelihood, and injections from the true law, which is the best case."""
+    """Return samples of each likelihood, and injections from the true law: the best case."""
     found, _, _, generated = detections(FOUND, rng)
     density = (INDEX + 1) * found**INDEX / (HIGH ** (INDEX + 1) - LOW ** (INDEX + 1))
     return rng.normal(flux[:, None], 1, (len(flux), SAMPLES)), found, density, generated

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from scipy.special import ndtr
 from helpers import LINE, assert_covers, censored, flux_limited, pairs, sources, subset
+from scipy.special import ndtr
 
 import astrohbm as ahb
 from astrohbm import catalogs, populations, zoo

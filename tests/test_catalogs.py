@@ -202,5 +202,5 @@ def test_a_few_weighted_rows_give_a_whole_catalogs_sum(features):
     terms = np.log1p(np.exp(points.sum(axis=0))) + np.sin(points[0]) * kind
     subsets = compress([*points, kind], 50_000, cost=50)
     errors = [abs(terms[index] @ weight - terms.sum()) for index, weight in subsets]
-    assert len(subsets[0].index) < 1000 and errors[0] < 0.3 and errors[-1] < 0.02
+    assert len(subsets[0].rows) < 1000 and errors[0] < 0.3 and errors[-1] < 0.02
     assert all(weight.min() >= 0 and weight.sum() == pytest.approx(50_000) for _, weight in subsets)

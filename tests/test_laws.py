@@ -20,7 +20,7 @@ def luminosity(m):
     return 10 ** (-0.4 * (m - 3))
 
 
-# Each is a law, its density up to a constant, and the points where that bends, bounds first and last.
+# Each is a law, its density up to a constant, and its bounds and bends in order.
 LAWS = {
     "steep": (pop.PowerLaw(1e-3, 1e3, index=-2.5), lambda x: x**-2.5, [1e-3, 1e3]),
     "broken": (

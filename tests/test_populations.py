@@ -54,7 +54,7 @@ def faint():
 
 def test_per_object_depths_match_the_exact_posterior_from_a_compressed_catalog(faint):
     fit, _, drawn, _, log_l = faint
-    assert len(fit.model.catalog.summed[0].subsets[0].index) < 200
+    assert len(fit.model.catalog.summed[0].subsets[0].rows) < 200
     check_index(fit, log_l)
     within(fit, {"index": -2.5, "total": drawn})
     assert "faint bound" in fit.warnings[0]

@@ -12,13 +12,14 @@ from .._tree import Tree
 from ..populations import Law
 from ..populations.law import drawing_level
 from ..populations.quadrature import draw
-from ..selection import Efficiency, Injections, Threshold
+from ..selection import Efficiency, Injections
 from ..tables.units import convert
 from .integrals.factors import Factor, Function, Steps, Table
-from .integrals.measurements import Between, Counted, Lattice, Measurement, Resolution
+from .integrals.measurements import Between, Lattice, Resolution
 from .integrals.posteriors import posteriors
+from .integrals.rows import Measured, Sampled, unknown_values
 from .members import Tabulated
-from .integrals.rows import Measured, Rows, Sampled, unknown_values
+from .parts import Parts
 
 Bounds = list[tuple[float, float]]
 DEPTHS = 200  # objects whose depths stand for all in a plot
@@ -29,13 +30,33 @@ LEVEL = 0.02  # of the peak efficiency: a table whose last step is this small ha
 class Detectability(Tree):
     """`rows` has one entry for the survey, or one per object, or one per tile of `log_tiles`.
 
-    `factor` is the efficiency as a function of true values, where there is one.
+    Attributes
+    ----------
+    factor : Factor or None
+        The efficiency as a function of true values, where there is one.
+    thinned : bool
+        That factor enters the objects' own integrals too.
+    dimension : int or None
+        The one that a threshold cuts.
+    soft : Noisy or None
+        A soft threshold's chance of keeping a measured value.
+    generative : bool
+        It is known which measurements would be kept, so that they can be simulated.
     """
 
-    traced = ("rows", "log_tiles", "factor")
+    traced = ("rows", "log_tiles", "factor", "soft")
+    static = ("dimension", "thinned", "generative")
+    soft: Any = None
+    dimension: int | None = None
+    thinned = generative = False
 
-    def __init__(self, rows: Rows, log_tiles: Any = None, factor: Factor | None = None) -> None:
+    def __init__(self, rows: Any, log_tiles: Any = None, factor: Factor | None = None) -> None:
         self.rows, self.log_tiles, self.factor = rows, log_tiles, factor
+
+    @property
+    def cut(self) -> Any:
+        """The tail in which a threshold's measurement must fall, or None."""
+        return None if self.dimension is None else self.rows.axes[self.dimension]
 
     @property
     def by_object(self) -> bool:
@@ -76,33 +97,6 @@ class Detectability(Tree):
         return draw(second, rules, terms + jnp.zeros(rows.count), (count,))
 
 
-def of_cut(cut: Any, dimension: int, dimensions: int) -> Detectability:
-    """Return the selection by which a measurement must fall in a `cut`'s tail."""
-    cut = jax.tree.map(lambda a: np.ravel(a)[:1] if np.ptp(a) == 0 else a, cut)
-    axes = [cut if i == dimension else Measurement() for i in range(dimensions)]
-    count = max(map(len, jax.tree.leaves(cut)))
-    if count > 1 and dimensions > 1:
-        raise ValueError(
-            "Per-object depths are for one dimension. Give each field as its own survey, or use an "
-            "Efficiency, or a LuminosityFunction with apparent=True."
-        )
-    return Detectability(Measured(count, axes))
-
-
-def of_counts(threshold: Threshold, limit: Any, counted: list[Counted], order: Any) -> Counted:
-    """Return the tail of counts that a threshold keeps, its limit included."""
-    if threshold.err is not None or np.any(threshold.softness) or counted[0].off is not None:
-        raise ValueError("A threshold on counts takes no err or softness, and no off_counts.")
-    exposure, background = (
-        np.concatenate([np.broadcast_to(getattr(a, name), a.value.shape) for a in counted])[order]
-        for name in ("exposure", "background")
-    )
-    above = threshold.keep == "above"
-    return Counted(
-        np.ceil(limit) if above else np.floor(limit), exposure, background, 1 if above else -1
-    )
-
-
 def of_injections(injections: Injections, units: list[Any]) -> Detectability:
     columns = injections.columns
     found = columns.full("found").reshape(columns.length, -1)
@@ -118,7 +112,23 @@ def of_injections(injections: Injections, units: list[Any]) -> Detectability:
     return Detectability(Sampled(x, log_weight[:, None], np.array([injections.n_generated])))
 
 
-def in_units(efficiency: Efficiency, units: list[Any]) -> Efficiency:
+def of_efficiency(
+    efficiency: Efficiency, parts: Parts, units: list[Any], law: Law | None, values: Any
+) -> tuple[Efficiency, Detectability]:
+    """Return an efficiency as it will be used, and its integral. `values` are the objects'."""
+    efficiency, bounds = _in_units(efficiency, units), [(-np.inf, np.inf)] * len(units)
+    if law is not None:
+        bounds = law.bounds()
+        efficiency = _extended(efficiency, bounds)
+        if efficiency.function is not None and len(units) == 1:
+            efficiency = efficiency.tabulated(_starting_points(values, *bounds[0]))
+    found = _integral(efficiency, bounds)
+    found.thinned = efficiency.on == "true" and not parts.exact
+    found.generative = efficiency.on == "true" or parts.exact
+    return efficiency, found
+
+
+def _in_units(efficiency: Efficiency, units: list[Any]) -> Efficiency:
     """Return a table with its grid in the catalog's units."""
     if efficiency.function is not None:
         return efficiency
@@ -133,7 +143,7 @@ def in_units(efficiency: Efficiency, units: list[Any]) -> Efficiency:
     return Efficiency(grids, efficiency.values, widths=widths, on=efficiency.on)
 
 
-def of_efficiency(efficiency: Efficiency, bounds: Bounds) -> Detectability:
+def _integral(efficiency: Efficiency, bounds: Bounds) -> Detectability:
     if efficiency.function is not None:
         function = Function(efficiency.function)
         return Detectability(unknown_values(len(bounds)).times(function), factor=function)
@@ -148,11 +158,11 @@ def of_efficiency(efficiency: Efficiency, bounds: Bounds) -> Detectability:
     return Detectability(rows, factor=anywhere)
 
 
-def extended(efficiency: Efficiency, bounds: Bounds) -> Efficiency:
-    """Return a table whose end values may hold, or refuse one that stops short of the population."""
+def _extended(efficiency: Efficiency, bounds: Bounds) -> Efficiency:
+    """Return a table whose end values may hold. Refuse one that stops short of the law."""
     if efficiency.function is not None or efficiency.binned:
         return efficiency
-    grids, values = list(efficiency.grids), efficiency.values
+    grids, values, peak = list(efficiency.grids), efficiency.values, efficiency.values.max()
     for dimension, ends in enumerate(bounds):
         for end, outward, bound in (0, -1, ends[0]), (-1, 1, ends[1]):
             grid = grids[dimension]
@@ -160,30 +170,29 @@ def extended(efficiency: Efficiency, bounds: Bounds) -> Efficiency:
             step = abs(grid[end] - grid[end - outward])
             if outward * (bound - grid[end]) <= 1e-6 * step or not last.any():
                 continue
-            if last.max() <= NEGLIGIBLE * values.max():
+            if last.max() <= NEGLIGIBLE * peak:
                 place = 0 if outward < 0 else len(grid)
                 grids[dimension] = np.insert(grid, place, grid[end] + outward * 1e-3 * step)
                 values = np.insert(values, place, 0, dimension)
-            elif (
-                last.max() < values.max() / 2 or np.abs(last - before).max() > LEVEL * values.max()
-            ):
-                if last.min() < (1 - LEVEL) * values.max():
-                    raise ValueError(
-                        f"The efficiency table ends at {grid[end]:g}, before it has reached zero or "
-                        f"levelled off, but the population goes on to {bound:g}. Extend the table, "
-                        "or narrow the population."
-                    )
+                continue
+            flat = last.max() > peak / 2 and np.abs(last - before).max() <= LEVEL * peak
+            if not flat and last.min() < (1 - LEVEL) * peak:
+                raise ValueError(
+                    f"The efficiency table ends at {grid[end]:g}, before it has reached zero or "
+                    f"levelled off, but the population goes on to {bound:g}. Extend the table, or "
+                    "narrow the population."
+                )
     return Efficiency(grids, values, on=efficiency.on)
 
 
-def starting_points(values: np.ndarray, low: float, high: float) -> np.ndarray:
+def _starting_points(values: np.ndarray, low: float, high: float) -> np.ndarray:
     """Return points that span a population, and are closest where its catalog lies."""
     quantiles = np.nanquantile(values, np.linspace(0, 1, 17))
     scale = np.abs(quantiles).max() or 1.0
     wide = quantiles[8] + (np.ptp(quantiles) or scale) / 8 * np.sinh(np.linspace(-16, 16, 129))
     low = low or 1e-12 * scale
     low, high = np.where(np.isfinite([low, high]), [low, high], wide[[0, -1]])
-    spaced = (np.geomspace if low > 0 else np.linspace)(low, high, 65)
+    spaced = np.geomspace(low, high, 65) if low > 0 else np.linspace(low, high, 65)
     return np.unique(np.clip(np.concatenate([quantiles, wide, spaced]), low, high))
 
 

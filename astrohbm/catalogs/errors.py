@@ -95,13 +95,7 @@ def add_threshold(columns: Columns, axis: str, threshold: Threshold | None) -> N
     columns.add(f"{axis}_softness", threshold.softness, like=axis, kind="difference")
     softness = columns[f"{axis}_softness"]
     columns.require(f"{axis}_softness", ~(softness < 0), "must not be negative")
-    margin = (columns[axis] - columns[f"{axis}_limit"]) * (1 if threshold.keep == "above" else -1)
-    columns.require(
-        axis,
-        ~(margin < -6 * softness),
-        f"must be {threshold.keep} the limit of its selection",
-        "Check the limit, keep= and softness=",
-    )
+    threshold.require_passed(columns, axis, columns[axis] - columns[f"{axis}_limit"], softness)
 
 
 def add_covariance(columns: Columns, cov: Any, size: int, units: list[Any] | None = None) -> None:

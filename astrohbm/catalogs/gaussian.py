@@ -162,9 +162,10 @@ class Gaussian(Likelihoods):
             ]
             if not known.size:
                 raise ValueError("Every row is a limit, so each needs its own err.")
-            columns.arrays["err"] = np.where(blank, np.median(known), columns["err"])
+            median = np.median(known)
+            columns.arrays["err"] = np.where(blank, median, columns["err"])
             columns.notes.append(
-                f"{blank.sum():,} limits have no error, and take the median, {np.median(known):.3g}."
+                f"{blank.sum():,} limits have no error, and take the median, {median:.3g}."
             )
 
 

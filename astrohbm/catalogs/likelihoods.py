@@ -136,7 +136,8 @@ class Joint(Combined):
 
     def rows(self) -> Measured:
         axes: list[Any] = []
-        factors, pulls = [], []
+        factors: list[Table] = []
+        pulls: list[Any] = []
         part: Any
         for part in (part.rows() for part in self.parts):
             before = len(axes)

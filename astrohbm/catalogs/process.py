@@ -1,10 +1,11 @@
 """Surveys as thinned Poisson processes: how many objects each found, and which."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from jax import Array
@@ -78,11 +79,11 @@ def observe(
 
     Parameters
     ----------
-    population : law or NumPyro distribution, or a list with one per survey
+    population : law or NumPyro distribution, or a dict with one per survey
     detected : float, optional
         The expected number of real detections in all the surveys. A prior on it leaves the
         population's shape alone.
-    total : float, or array with one per survey, optional
+    total : float, or a dict with one per survey, optional
         In place of `detected`: the expected number before selection, per unit exposure.
     background, index
         As for `Survey.marginal`.
@@ -96,7 +97,12 @@ def observe(
         )
     if detected is not None and total is not None:
         raise ValueError("Give detected or total, not both.")
-    laws = population if isinstance(population, Sequence) else [population] * len(named)
+    # JAX sorts the keys of a dict that is passed to a program, so only names can pair things up.
+    laws = [population[name] if isinstance(population, Mapping) else population for name in named]
+    if isinstance(total, Mapping):
+        total = jnp.stack([total[name] for name in named])
+    elif total is not None and np.ndim(total):
+        raise TypeError("total must be one number, or a dict by the surveys' names.")
     blocks = [
         s.marginal(law, background, index) for s, law in zip(named.values(), laws, strict=True)
     ]

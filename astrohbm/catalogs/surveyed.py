@@ -9,11 +9,11 @@ import numpyro.distributions as dist
 from jax import Array
 
 from .._math import LOG_ZERO, log_total, safe_log
-from ..populations import Histogram, Law, Mixture
+from ..populations import Law, Mixture
 from .base import Marginal
-from .integrals.measurements import Counted, Known, Measurement, Noisy
+from .integrals.measurements import Counted, Known, Measurement
 from .integrals.posteriors import joined, posteriors
-from .integrals.rows import Binned, Measured, Sampled
+from .integrals.rows import Measured, Sampled
 
 
 class Surveyed(Marginal):
@@ -89,7 +89,7 @@ class Surveyed(Marginal):
         return jnp.concatenate(own), mean(found.rows, found.log_tiles)
 
     def noise(self, value: Array) -> dict[str, Array]:
-        survey, found = self.catalog, {}
+        survey, found = self.catalog, dict[str, Any]()
         for rows in self._parts(value):
             if isinstance(rows, Sampled):
                 found["samples"] = found.get("samples", 0.0) + rows.variance(self.law).sum()
@@ -101,11 +101,11 @@ class Surveyed(Marginal):
         survey, law, parts = self.catalog, self.law, self._parts(value)
         tables = zip(*(posteriors(rows, law, self.level) for rows in parts), strict=True)
         found: dict[str, Any] = {
-            name: joined(list(own), self._order) if survey.places else own[0]
+            name: own[0] if survey.parts.order is None else joined(own, survey.parts.order)
             for name, own in zip(survey.member_names, tables, strict=True)
         }
         if isinstance(law, Mixture):
-            shares = self._join([rows.by_part(law, self.level) for rows in parts])
+            shares = survey.parts.join([rows.by_part(law, self.level) for rows in parts])
             for i, share in enumerate(jnp.exp(shares - log_total(shares, 1))):
                 found[f"prob_{law.names[i] if law.names else i}"] = share
         if survey.background is not None:
@@ -116,23 +116,24 @@ class Surveyed(Marginal):
     def cdf(self, value: Any) -> Array:
         """The response is the value that a threshold cuts, or else the last."""
         self._require_generative()
-        if self.catalog.soft is not None:
+        found = self.catalog.detectability
+        if found and found.soft:
             raise NotImplementedError("There is no CDF under a soft threshold.")
-        cut = self._cut()
-        tail = -1 if cut is None else cut.tail
-        found = self._chance(value, lambda axis: axis.beyond(tail))
-        found = found if tail < 0 else 1 - found
-        return jnp.clip(jnp.where(self._sides(value) > 0, 1.0, found), 0, 1)
+        tail = found.cut.tail if found and found.cut else -1
+        chance = self._chance(value, lambda axis: axis.beyond(tail))
+        return jnp.clip(
+            jnp.where(self._sides(value) > 0, 1.0, chance if tail < 0 else 1 - chance), 0, 1
+        )
 
     def atom(self, value: Array) -> Array:
-        def point(axis: Any) -> Any:
-            return axis if isinstance(axis, Noisy | Counted) else axis.beyond(1)
-
-        axes = [rows.axes[self._response] for rows in self._parts(value)]
-        if not any(isinstance(a, Counted) or getattr(a, "floor", None) is not None for a in axes):
+        self._require_generative()
+        parts = self.catalog.parts
+        axes = parts.axes(self._response)
+        counted = [isinstance(axis, Counted) for axis in axes]
+        if not any(counted) and all(getattr(axis, "floor", None) is None for axis in axes):
             return jnp.zeros(())
-        counted = self._join([jnp.full(a.value.shape, isinstance(a, Counted)) for a in axes])
-        return jnp.where(counted | (self._sides(value) != 0), self._chance(value, point), 0.0)
+        chance = self._chance(value, lambda axis: axis if axis.noisy else axis.beyond(1))
+        return jnp.where(parts.join(counted) | (self._sides(value) != 0), chance, 0.0)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         self._require_generative()
@@ -140,32 +141,29 @@ class Surveyed(Marginal):
             keys = jax.random.split(key, int(np.prod(sample_shape)))
             return jax.lax.map(self.sample, keys).reshape(*sample_shape, *self.shape())
         survey, count = self.catalog, len(self.catalog)
-        key, *keys = jax.random.split(key, 1 + len(survey.parts))
-        if survey.detectability is None:
-            true = list(self.law.sample(key, (count,)).reshape(count, -1).T)
+        found, parts = survey.detectability, self._parts(survey.observed)
+        keys = jax.random.split(key, 1 + len(parts))
+        if found is None:
+            true = self.law.sample(keys[-1], (count,)).reshape(count, -1)
         else:
-            true = survey.detectability.draw(key, self.law, count)
+            true = jnp.stack(found.draw(keys[-1], self.law, count), axis=-1)
         width, measured = survey.observed.size // count, []
-        for i, rows in enumerate(self._parts(survey.observed)):
-            place = slice(None) if survey.places is None else survey.places[i]
-            cut = None if (found := self._cut()) is None else found.take(place)
-            columns = _measure(keys[i], rows, [x[place] for x in true], survey.cut, cut)
+        for rows, place, own in zip(
+            parts, survey.parts.split(jnp.arange(count)), keys, strict=False
+        ):
+            cuts = {found.dimension: found.cut.take(place)} if found and found.cut else {}
+            columns = _measure(own, rows, list(true[place].T), cuts)
             measured.append(jnp.pad(jnp.stack(columns), [(0, width - len(columns)), (0, 0)]))
-        return self._join(measured).T.reshape(self.shape())
-
-    @staticmethod
-    def passing(soft: Noisy, measured: Array) -> Array:
-        """Return the log probability that measured values pass a soft threshold."""
-        return soft.log_likelihood(measured, 0.0)
+        return survey.parts.join(measured).T.reshape(self.shape())
 
     def _log_signal(self, value: Array) -> Array:
         survey = self.catalog
         parts = self._parts(value)
         if value is survey.observed:
             parts = [self._ready(summed.rows) for summed in survey.summed]
-        found = self._join([rows.log_integral(self.law, self.level) for rows in parts])
-        if survey.soft is not None:
-            found += self.passing(survey.soft, survey.cut_values(value))
+        found = survey.parts.join([rows.log_integral(self.law, self.level) for rows in parts])
+        if soft := survey.detectability and survey.detectability.soft:
+            found += soft.log_likelihood(survey.cut_values(value), 0.0)
         return found - self._log_detected()
 
     def _log_detected(self, rows: Any = None) -> Array:
@@ -193,35 +191,17 @@ class Surveyed(Marginal):
 
     def _parts(self, value: Array) -> list[Any]:
         """Return the likelihoods of `value`, in the forms that serve any purpose."""
-        survey, parts = self.catalog, self.catalog.parts
-        if value is not survey.observed:
-            if not all(isinstance(rows, Measured) and not rows.factors for rows in parts):
-                return [self._ready(rows) for rows in parts]  # their values are placeholders
-            parts = [rows.at(survey.columns_of(value, i)) for i, rows in enumerate(parts)]
-        if survey.thinned:
-            parts = [rows.times(survey.detectability.factor) for rows in parts]
-        return [self._ready(rows) for rows in parts]
+        survey = self.catalog
+        parts = survey.parts if value is survey.observed else survey.parts.at(value)
+        return [self._ready(rows) for rows in survey.thinned(parts)]
 
     def _ready(self, rows: Any) -> Any:
         """Give counts their population of backgrounds."""
-        if isinstance(rows, Binned) and (
-            not isinstance(self.law, Histogram) or self.law.size != len(rows.weights)
-        ):
-            raise ValueError("This survey was prepared for another histogram than this population.")
         if self.shared is None or not isinstance(rows, Measured):
             return rows
         shared = tuple(map(jnp.asarray, self.shared))
         return rows.replace(
             axes=[a.replace(shared=shared) if isinstance(a, Counted) else a for a in rows.axes]
-        )
-
-    @property
-    def _order(self) -> Array:
-        return jnp.argsort(jnp.concatenate(self.catalog.places))
-
-    def _join(self, parts: list[Array]) -> Array:
-        return (
-            jnp.concatenate(parts, axis=-1)[..., self._order] if self.catalog.places else parts[0]
         )
 
     @property
@@ -232,17 +212,12 @@ class Surveyed(Marginal):
 
     @property
     def _response(self) -> int:
-        return self.catalog.dimensions - 1 if self.catalog.cut is None else self.catalog.cut
-
-    def _cut(self) -> Any:
-        survey = self.catalog
-        return None if survey.cut is None else survey.detectability.rows.axes[survey.cut]
+        found = self.catalog.detectability
+        return found.dimension if found and found.cut else self.catalog.dimensions - 1
 
     def _sides(self, value: Array) -> Array:
-        sides = (
-            (rows, getattr(rows.axes[self._response], "side", 0)) for rows in self._parts(value)
-        )
-        return self._join([jnp.broadcast_to(side, rows.count) for rows, side in sides])
+        parts = self.catalog.parts.at(value)
+        return parts.join([getattr(axis, "side", 0) for axis in parts.axes(self._response)])
 
     def _chance(self, value: Array, event: Any) -> Array:
         """Return the chance, given detection, of an `event` in the response's measurement."""
@@ -253,33 +228,32 @@ class Surveyed(Marginal):
             axes = [
                 event(a) if i == self._response else Measurement() for i, a in enumerate(rows.axes)
             ]
-            if survey.cut is None and survey.detectability is not None:
+            if survey.detectability and not survey.detectability.cut:
                 if survey.detectability.factor is None:
                     raise NotImplementedError("There is no CDF under an efficiency in tiles.")
                 rows = rows.replace(factors=[survey.detectability.factor])
             level = self.level + (survey.dimensions == 1)
             found.append(rows.replace(axes=axes).log_integral(self.law, level))
-        return jnp.exp(self._join(found) - self._log_detected())
+        return jnp.exp(survey.parts.join(found) - self._log_detected())
 
     def _require_generative(self) -> None:
-        survey = self.catalog
-        if not all(isinstance(rows, Measured) and not rows.factors for rows in survey.parts):
+        survey, found = self.catalog, self.catalog.detectability
+        if not survey.parts.measured:
             raise NotImplementedError("Grids and samples do not say how their data arose.")
-        if not survey.generative or (survey.cut is not None and any(p.pulls for p in survey.parts)):
-            raise NotImplementedError(
-                "This selection does not say which measurements it would keep."
-            )
+        if survey.background is not None:
+            raise NotImplementedError("The background is known only at the objects.")
+        coupled = any(rows.pulls for rows in survey.parts)
+        if found and (not found.generative or (found.cut and coupled)):
+            raise NotImplementedError("This selection does not say which measurements it keeps.")
 
 
-def _measure(
-    key: Array, rows: Measured, true: list[Array], dimension: int | None, cut: Any
-) -> list[Array]:
-    """Return measurements of `true` values, with those along `dimension` passing `cut`."""
+def _measure(key: Array, rows: Measured, true: list[Array], cuts: dict[int, Any]) -> list[Array]:
+    """Return measurements of `true` values, which pass the `cuts` on their dimensions."""
     columns: list[Array] = []
     residuals: list[Any] = []
     keys = jax.random.split(key, len(true))
     for i, (axis, x) in enumerate(zip(rows.axes, true, strict=True)):
-        own, residual = cut if i == dimension else None, 0.0
+        own, residual = cuts.get(i), 0.0
         if isinstance(axis, Known):
             columns.append(x)
         elif isinstance(axis, Counted):

@@ -224,7 +224,7 @@ class Samples(Tabulation):
 
     def _read(self, samples: list[Any], names: Any) -> list[np.ndarray]:
         """Return each object's draws as (sample, dimension), in the first object's units."""
-        arrays = []
+        arrays: list[np.ndarray] = []
         for draws in samples:
             if hasattr(draws, "keys"):
                 if names is None:

@@ -103,7 +103,7 @@ class Program:
         batch: int,
         *inputs: Any,
     ) -> Any:
-        """Return `extract(trace, *inputs)` with the latent sites set to each draw, stacked in NumPy.
+        """Return `extract(trace, *inputs)` at each draw of the latent sites, stacked in NumPy.
 
         Every array in `draws` has the draws on its first axis; there must be at least one array.
         `name` must identify `extract`. Compiled code takes `batch` draws at a time.

@@ -183,7 +183,7 @@ class Law(dist.Distribution):
         return log_total(self._unweighted(level + (self.dimensions == 1))[1], self.dimensions)[0]
 
     def log_inside(self, x: Sequence[Array]) -> Array:
-        """Return `log_shape` anywhere, with `LOG_ZERO` and a finite gradient outside the support."""
+        """Return `log_shape` anywhere: outside the support, `LOG_ZERO` with a finite gradient."""
         confined: list[Array] = []
         inside: Any = True
         for dimension, values in enumerate(x):

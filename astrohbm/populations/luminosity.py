@@ -61,7 +61,7 @@ class LuminosityFunction(Law):
         luminosity_evolution: Any = 0.0,
         z_pivot: float | None = None,
         apparent: bool = False,
-        k_correction: Callable[[np.ndarray], Any] | Sequence[float] | None = None,
+        k_correction: Any = None,
     ) -> None:
         if not isinstance(law, Scaled):
             raise TypeError(f"law must be a power law or Schechter function; got {law!r}.")
@@ -183,7 +183,7 @@ class LuminosityFunction(Law):
 
         domain = np.log1p(self.z)
         found = Chebyshev.interpolate(of_log, DEGREE, domain)
-        between = np.linspace(*domain, 101)[1:]
+        between = np.linspace(domain[0], domain[1], 101)[1:]
         if not np.abs(found(between) - of_log(between)).max() < (
             1e-4 if name == "cosmology" else 0.01
         ):

@@ -149,7 +149,7 @@ def draw(key: Array, rules: list[Rule], log_terms: Array, shape: tuple[int, ...]
     uniform = jax.random.uniform(key, (len(rules) + 1, *shape))
     target = (uniform[-1] * total[-1].reshape(-1 if count > 1 else ())).reshape(-1, count)
     chosen = jax.vmap(jnp.searchsorted, 1, 1)(total, target).reshape(shape)
-    index = (*jnp.unravel_index(chosen, log_terms.shape[:-1]), np.arange(count).squeeze())
+    index: Any = (*jnp.unravel_index(chosen, log_terms.shape[:-1]), np.arange(count).squeeze())
     drawn = []
     for rule, jitter in zip(rules, uniform, strict=False):
         assert rule.axis is not None

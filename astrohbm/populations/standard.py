@@ -34,7 +34,7 @@ class Standard(Law):
         log = (
             isinstance(low, float | int) and low == 0 and isinstance(high, float) and high == np.inf
         )
-        parts = low, high, *_placement(found, log)
+        parts: Any = low, high, *_placement(found, log)
         if self.event_shape:
             parts = tuple(jnp.broadcast_to(part, self.event_shape)[dimension] for part in parts)
         return Axis(SPREAD_KNOTS, parts[0], parts[1], log, parts[2], parts[3])
@@ -131,6 +131,8 @@ class FromNumPyro(Standard):
     pytree_data_fields = ("values", "given")
     pytree_aux_fields = ("build",)
     like_values, vectors, pure = (), None, False
+    given: Any
+    build: Any
 
     def __init__(self, build: Callable[..., Any] | dist.Distribution, **parameters: Any) -> None:
         ready = isinstance(build, dist.Distribution)

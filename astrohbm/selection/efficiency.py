@@ -120,7 +120,7 @@ def _pair(table: Any) -> tuple[Any, Any]:
         table = list(table.T if table.shape[1] == 2 else table)
     if not isinstance(table, list | tuple) or len(table) != 2:
         raise TypeError(
-            "Efficiency takes a function, a pair (grid, efficiency), or a table of those two columns."
+            "Efficiency takes a function, a pair (grid, efficiency), or a table of those columns."
         )
     return table[0], table[1]
 

@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from ..tables import unknown
+from ..tables import Columns, unknown
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,15 @@ class Threshold:
             raise TypeError("For errors that depend on the true value, use selection.Efficiency.")
         if self.keep not in ("above", "below"):
             raise ValueError(unknown("keep= option", self.keep, ["above", "below"]))
+
+    def require_passed(self, columns: Columns, name: str, margin: Any, softness: Any) -> None:
+        """Refuse the rows of column `name` that it would have cut. They lie `margin` above it."""
+        columns.require(
+            name,
+            ~(margin * (1 if self.keep == "above" else -1) < -6 * softness),
+            f"must be {self.keep} the limit of its selection",
+            "Check the limit, keep= and softness=",
+        )
 
     def arguments(self) -> dict[str, Any]:
         return dict(vars(self))

@@ -235,9 +235,9 @@ class Columns:
     def _resolve(self, name: str, value: Any) -> tuple[Any, str]:
         if isinstance(value, str):
             if self._data is None and self._earlier is not None:
-                for own, labels in self._earlier.labels.items():
-                    if labels == [value] and own in self._earlier:
-                        return self._earlier[own], value
+                for argument, labels in self._earlier.labels.items():
+                    if labels == [value] and argument in self._earlier:
+                        return self._earlier[argument], value
             return look_up(self._data, value), value
         own = getattr(value, "name", None) or getattr(getattr(value, "info", None), "name", None)
         return value, own if isinstance(own, str) and own else name

@@ -33,7 +33,7 @@ def interval(prob: float) -> np.ndarray:
 
 
 def catalog_of(program: Program, site: str | None = None) -> Any:
-    """Return a site's catalog, which knows its labels, units and rows; or None if that is unclear."""
+    """Return a site's catalog, which knows its labels, units and rows; or None if unclear."""
     given = [getattr(program.function, "catalogs", None), *program.args, *program.kwargs.values()]
     for named in given:
         if isinstance(named, dict) and isinstance(named.get(site), Catalog):

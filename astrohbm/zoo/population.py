@@ -131,8 +131,9 @@ class Population(Model):
         population_plot.plot(self, fit, ax, prob, dimension)
 
     def __repr__(self) -> str:
+        objects = f"{sum(map(len, self.surveys)):,} objects"
         several = f" in {len(self.surveys)} surveys" * (len(self.surveys) > 1)
-        return f"{type(self).__name__} ({self.law!r}) of {sum(map(len, self.surveys)):,} objects{several}"
+        return f"{type(self).__name__} ({self.law!r}) of {objects}{several}"
 
     def _rates(self, priors: Mapping[str, Any]) -> dict[str, Parameter]:
         if any(survey.background_total is not None or not len(survey) for survey in self.surveys):

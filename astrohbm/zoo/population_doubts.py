@@ -47,7 +47,9 @@ def _errors_follow_values(survey: Survey) -> bool:
         or len(survey) < 10
     ):
         return False
-    ranks = [np.argsort(np.argsort(column)) for column in (survey.cut_values(), cut.err)]
+    ranks = [
+        np.argsort(np.argsort(column)) for column in (survey.cut_values(survey.observed), cut.err)
+    ]
     return bool(np.ptp(cut.err) and abs(np.corrcoef(ranks)[0, 1]) > 0.8)
 
 
@@ -56,7 +58,7 @@ def _efficiency(model: "Population", fit: Fit) -> list[str]:
 
     def suspect(survey: Any) -> bool:
         found = survey.detectability
-        return found is not None and found.factor is not None and not survey.thinned
+        return found is not None and found.factor is not None and not found.thinned
 
     def compare(blocks: list[Any]) -> Any:
         return [block.efficiencies() for block in blocks if suspect(block.catalog)]
@@ -77,8 +79,8 @@ def _efficiency(model: "Population", fit: Fit) -> list[str]:
             4 * own.std() / np.sqrt(len(own)), 0.03 * expected
         ):
             return [
-                f"At the objects' true values the efficiency averages {own.mean():.2g}, but for this "
-                f"population it should average {expected:.2g}. Either the law fits badly, or the "
+                f"At the objects' true values the efficiency averages {own.mean():.2g}, but for "
+                f"this law it should average {expected:.2g}. Either the law fits badly, or the "
                 "efficiency is not one of the true value, averaged over the noise. If detection "
                 'does not depend on this noise, pass on="true".'
             ]

@@ -31,7 +31,7 @@ def plot(model: "Population", fit: Fit, ax: "Axes", prob: float, dimension: int)
     values = values[np.isfinite(values)]
     selected = any(survey.selection is not None for survey in surveys)
     low, high, log = _range(values, *model.law.bounds()[dimension], selected)
-    spaced = np.geomspace if log else np.linspace
+    spaced: Any = np.geomspace if log else np.linspace
     # With a rate, heights are numbers per unit exposure; without, they integrate to 1.
     exposure = sum(float(survey.exposure) for survey in model.surveys)
     scale = len(values) / exposure if "total" in fit else 1.0
@@ -52,9 +52,9 @@ def plot(model: "Population", fit: Fit, ax: "Axes", prob: float, dimension: int)
     ax.stairs(heights, bins, fill=True, color="0.82", label="measured values")
     x, repeat = (_middles(edges, log), 1) if steps is None else (np.repeat(edges, 2)[1:-1], 2)
     inside = np.where(upper > 1e-250 * upper.max(), 1.0, np.nan)
-    band = (np.repeat(line * inside, repeat) for line in (lower, upper))
-    ax.fill_between(x, *band, color="C0", alpha=0.3, lw=0, label=f"{prob:.0%} band")
-    ax.plot(x, np.repeat(median * inside, repeat), color="C0", label="population")
+    lower, median, upper = np.repeat(np.array([lower, median, upper]) * inside, repeat, axis=1)
+    ax.fill_between(x, lower, upper, color="C0", alpha=0.3, lw=0, label=f"{prob:.0%} band")
+    ax.plot(x, median, color="C0", label="population")
     if selected:
         seen = population_curves.detected_shares(fit, bins, dimension) * scale / np.diff(bins)
         ax.plot(
@@ -67,7 +67,9 @@ def plot(model: "Population", fit: Fit, ax: "Axes", prob: float, dimension: int)
     limits = [
         np.median(s.selection.limit)
         for s in surveys
-        if isinstance(s.selection, Threshold) and s.cut == dimension and s.member_names != ("flux",)
+        if isinstance(s.selection, Threshold)
+        and s.detectability.dimension == dimension
+        and s.member_names != ("flux",)
     ]
     for i, limit in enumerate(limits):
         ax.axvline(limit, color="0.4", ls=":", label=None if i else "threshold")

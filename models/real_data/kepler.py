@@ -32,9 +32,7 @@ def main() -> ahb.Fit:
     for low, high, planets in zip(
         PERIODS, PERIODS[1:], occurrence(fit)[..., 1:5].sum(-1).T, strict=False
     ):
-        print(
-            f"{low:g} to {high:g} days, 1 to 16 Earth radii: {planets.mean():.1%} ± {planets.std():.1%}"
-        )
+        print(f"{low:g} to {high:g} days, 1 to 16 R⊕: {planets.mean():.1%} ± {planets.std():.1%}")
 
     figure, axes = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")
     for dimension, ax in enumerate(axes):

@@ -38,7 +38,7 @@ def model(surveys: dict[str, catalogs.Survey], detectors: dict, window: float) -
     temperature = numpyro.sample("temperature", dist.Uniform(1.0, 10.0))  # MeV
     tau = numpyro.sample("tau", dist.LogUniform(0.5, 50.0))  # s
     radius = numpyro.sample("radius", dist.LogUniform(3.0, 500.0))  # km
-    laws = []
+    laws = {}
     for name in surveys:
         # Times count from the detector's first event, which came this long after the burst began.
         offset = numpyro.sample(f"offset_{name}", dist.HalfNormal(2.0))
@@ -47,9 +47,10 @@ def model(surveys: dict[str, catalogs.Survey], detectors: dict, window: float) -
             return log_rate(t + offset, energy, detector, temperature, tau, radius)
 
         low, high = [-offset, ENERGIES[0]], [window, ENERGIES[1]]
-        laws.append(populations.Custom(log_intensity, low, high, breaks=[[], [15.0]]))
+        laws[name] = populations.Custom(log_intensity, low, high, breaks=[[], [15.0]])
     # The physics sets each detector's rate, so there is no free amplitude.
-    catalogs.observe(surveys, laws, total=jnp.exp(jnp.stack([law.log_norm() for law in laws])))
+    totals = {name: jnp.exp(law.log_norm()) for name, law in laws.items()}
+    catalogs.observe(surveys, laws, total=totals)
 
     power = 4 * np.pi * (1e5 * radius) ** 2 * BLACK_BODY * 7 * np.pi**4 / 120 * temperature**4
     numpyro.deterministic("binding_energy", 6 * power * tau * ERG_PER_MEV)  # of six species, in erg

@@ -21,7 +21,7 @@ ROWS_AT_ONCE = 2**16
 
 
 class Subset(NamedTuple):
-    index: np.ndarray
+    rows: np.ndarray
     weight: np.ndarray
 
 
@@ -108,10 +108,10 @@ def _recombine(points: np.ndarray, cell: Subset, powers: np.ndarray) -> Subset:
     """Return at most one row per moment, with positive weights that keep the cell's moments."""
     from scipy.optimize import nnls
 
-    count = len(cell.index)
+    count = len(cell.rows)
     if count <= len(powers):
         return cell
-    own = points[:, cell.index]
+    own = points[:, cell.rows]
     low, high = own.min(axis=1, keepdims=True), own.max(axis=1, keepdims=True)
     own = (2 * own - low - high) / np.where(high > low, high - low, 1)
 
@@ -132,4 +132,4 @@ def _recombine(points: np.ndarray, cell: Subset, powers: np.ndarray) -> Subset:
         gain = np.concatenate([(moments - matrix @ weight) @ basis(piece) for piece in pieces])
         tried = np.union1d(tried, np.argpartition(-gain, len(powers))[: len(powers)])
     used = np.argsort(-weight)[: min(len(powers), np.count_nonzero(weight))]
-    return Subset(cell.index[tried[used]], weight[used] * total)
+    return Subset(cell.rows[tried[used]], weight[used] * total)

@@ -70,7 +70,8 @@ class Table(Factor):
             share = jnp.clip((x[dimension] - grid[cell]) / (grid[cell + 1] - grid[cell]), 0, 1)
             sides.append([(cell, 1 - share), (cell + 1, share)])
         for corner in itertools.product(*sides):
-            point, weight = 0, 1.0
+            point: Any = 0
+            weight: Any = 1.0
             for grid, (index, share) in zip(self.grids, corner, strict=True):
                 point, weight = point * len(grid) + index, weight * share
             yield point, weight

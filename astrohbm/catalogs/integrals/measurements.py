@@ -24,7 +24,7 @@ STEPS = (0.02, 0.2, 0.3, 0.3)
 
 
 class Resolution(NamedTuple):
-    """How finely to integrate. `lean` rules, for several noisy dimensions, span the errors alone."""
+    """How finely to integrate. `lean` rules, for several noisy dimensions, span only errors."""
 
     level: int
     lean: bool = False

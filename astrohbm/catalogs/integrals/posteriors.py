@@ -1,6 +1,7 @@
 """Each object's posterior along each dimension, as a table of its CDF."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -66,8 +67,8 @@ def _table(rule: Rule, weights: Array) -> Tabulated:
         (0 * first, cdf, masses.sum(axis=0)[None]),
         (density[:1], density, density[-1:]),
     )
-    tables = (jnp.concatenate(parts).reshape(len(x) + 2, -1, count) for parts in columns)
-    return Tabulated(*tables, mean, variance)
+    x, cdf, density = (jnp.concatenate(parts).reshape(len(x) + 2, -1, count) for parts in columns)
+    return Tabulated(x, cdf, density, mean, variance)
 
 
 def _of_samples(rows: Sampled, law: Law) -> list[Tabulated]:
@@ -78,7 +79,7 @@ def _of_samples(rows: Sampled, law: Law) -> list[Tabulated]:
         ordered = jnp.take_along_axis(weights, order, 0)
         cdf = (jnp.cumsum(ordered, axis=0) - ordered / 2)[kept].at[0].set(0).at[-1].set(1)
         points = jnp.take_along_axis(x, order[kept], 0)
-        density = jnp.gradient(cdf, axis=0) / jnp.maximum(jnp.gradient(points, axis=0), 1e-100)  # type: ignore[arg-type]
+        density = jnp.gradient(cdf, axis=0) / jnp.maximum(jnp.gradient(points, axis=0), 1e-100)  # type: ignore[arg-type, operator]
         tables.append(
             Tabulated(points[:, None], cdf[:, None], density[:, None], *_moments(x, weights))
         )
@@ -91,7 +92,7 @@ def _moments(x: Array, weights: Array) -> tuple[Array, Array]:
     return mean, (weights * (x - mean) ** 2).sum(axes)
 
 
-def joined(tables: list[Tabulated], order: Any) -> Tabulated:
+def joined(tables: Sequence[Tabulated], order: Any) -> Tabulated:
     """Join the tables of several parts of a catalog, and put their objects in `order`."""
     size, components = np.max([table.x.shape[:2] for table in tables], axis=0)
 

@@ -16,7 +16,6 @@ from ...populations import Histogram, Law, Mixture, Product
 from ...populations.quadrature import Axis, Rule, stack
 from ..normal import LOG_2PI, Matrix
 from ..normal import Factor as Cholesky
-from .compression import LEVELS, Subset, compress
 from .factors import Factor, Table
 from .measurements import Lattice, Measurement, Noisy, Resolution
 
@@ -271,66 +270,6 @@ class Sampled(Rows):
             lambda a: a[..., index], (self.x, self.log_weight, self.drawn, self.order)
         )
         return type(self)(*arrays).replace(factors=self.factors)
-
-
-class Binned(Rows):
-    """Likelihoods already integrated over each bin of a histogram, as (bin, object)."""
-
-    traced = ("weights", "log_scale")
-    static = ("count",)
-
-    def __init__(self, weights: Any, log_scale: Any) -> None:
-        self.weights, self.log_scale, self.count = weights, log_scale, len(log_scale)
-
-    @classmethod
-    def of(cls, rows: Measured | Sampled, law: Histogram) -> "Binned":
-        found = np.asarray(_bin(rows, law.even()))
-        return cls(np.ascontiguousarray(found[:, 1:].T), found[:, 0] + np.log(law.size))
-
-    def subsets(self, source: Rows) -> list[Subset]:
-        """Return weighted rows that stand for all, as `compress` does."""
-        if isinstance(source, Measured) and not any(axis.noisy for axis in source.axes):
-            return [] if source.factors else self._one_per_bin()
-        return compress(source.features(), self.count, len(self.weights) / 10)
-
-    def _one_per_bin(self) -> list[Subset]:
-        if self.count <= len(self.weights):
-            return []
-        _, first, count = np.unique(
-            self.weights.argmax(axis=0), return_index=True, return_counts=True
-        )
-        padding = (0, len(self.weights) - len(first))
-        return [Subset(np.pad(first, padding, "edge"), np.pad(1.0 * count, padding))] * LEVELS
-
-    def log_integral(self, law: Law, level: int) -> Array:
-        assert isinstance(law, Histogram)
-        return self.log_scale + safe_log(law.fractions @ self.weights)
-
-    def exact_under(self, law: Law) -> bool:
-        return True
-
-    def take(self, index: Any) -> Self:
-        return type(self)(self.weights[:, index], self.log_scale[index])
-
-
-@jax.jit
-def _bin(rows: Any, law: Histogram) -> Array:
-    """Return each object's largest term, and its integral over each bin in units of that."""
-    fine = Resolution(int(law.dimensions == 1), lean=law.dimensions > 1)
-
-    def integrate(rows: Any) -> Array:
-        if isinstance(rows, Sampled):
-            x, terms = rows.x, rows.terms(law)
-        else:
-            rules, terms = rows.terms(law, fine)
-            x, terms = [rule.x for rule in rules], terms + jnp.zeros(rows.count)
-        top = terms.reshape(-1, rows.count).max(axis=0)
-        index = np.arange(rows.count), jnp.broadcast_to(law.bin_of(x), terms.shape)
-        sums = jnp.zeros((rows.count, law.size)).at[index].add(jnp.exp(terms - top))
-        return jnp.column_stack([top, sums])
-
-    width = len(rows.log_weight) if isinstance(rows, Sampled) else rows.width(law, fine)
-    return rows.in_chunks(integrate, width + law.size)
 
 
 def unknown_values(dimensions: int) -> Measured:
