@@ -135,3 +135,15 @@ def flux_limited(n, seed=0, *, index=-2.5, low=1.0, high=1e3, limit=3.0, err=(1.
         rows = np.array([true, value, sd, drawn + 1 + np.arange(size)])
         found, drawn = np.hstack([found, rows[:, value > limit * sd]]), drawn + size
     return *found[:3, :n], found[3, n - 1]
+
+
+def redshifts(n, seed):
+    """Photo-z likelihoods of a two-peaked n(z), a tenth of them with an alias."""
+    rng, grid = np.random.default_rng(seed), np.linspace(0, 2, 101)
+    edges, shares = np.linspace(0, 2, 11), np.array([3, 12, 30, 8, 3, 5, 24, 9, 4, 2]) / 100
+    true = edges[rng.choice(10, n, p=shares)] + rng.uniform(0, 0.2, n)
+    measured = rng.normal(true + 0.6 * (rng.random(n) < 0.1), 0.15)[:, None]
+    curves = 0.9 * norm.pdf(measured, grid, 0.15) + 0.1 * norm.pdf(
+        measured, grid + 0.6, 0.15
+    )
+    return grid, curves, edges, shares

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import numpyro.distributions as dist
 import pytest
-from helpers import assert_quantiles, flux_limited, grid_cdf
+from helpers import assert_quantiles, flux_limited, grid_cdf, redshifts
 from scipy import stats
 from scipy.special import logsumexp, ndtr
 
@@ -173,18 +173,6 @@ def test_the_reported_variance_matches_the_scatter_over_fresh_samples_and_inject
         [evaluate(sampled(30, 6000, seed)[1].catalog) for seed in range(200)]
     )
     assert log_l.var() == pytest.approx(variance.mean(), rel=0.3)
-
-
-def redshifts(n, seed):
-    """Photo-z likelihoods of a two-peaked n(z), a tenth of them with an alias."""
-    rng, grid = np.random.default_rng(seed), np.linspace(0, 2, 101)
-    edges, shares = np.linspace(0, 2, 11), np.array([3, 12, 30, 8, 3, 5, 24, 9, 4, 2]) / 100
-    true = edges[rng.choice(10, n, p=shares)] + rng.uniform(0, 0.2, n)
-    measured = rng.normal(true + 0.6 * (rng.random(n) < 0.1), 0.15)[:, None]
-    curves = 0.9 * stats.norm.pdf(measured, grid, 0.15) + 0.1 * stats.norm.pdf(
-        measured, grid + 0.6, 0.15
-    )
-    return grid, curves, edges, shares
 
 
 def test_a_redshift_distribution_that_stacking_gets_wrong(tmp_path):
@@ -385,4 +373,4 @@ def test_an_efficiency_that_ignores_the_noise_draws_a_warning():
         for function in (lambda x: ndtr(x - 3), lambda x: ndtr(10 * (x - 3)))
     )
     within(right, {"index": -2.5})
-    assert "efficiency averages" in wrong.warnings[0] and "efficiency" not in str(right.warnings)
+    assert "where the efficiency says" in wrong.warnings[0] and "efficiency" not in str(right.warnings)

@@ -63,26 +63,23 @@ def _efficiency(model: "Population", fit: Fit) -> list[str]:
     def compare(blocks: list[Any]) -> Any:
         return [block.efficiencies() for block in blocks if suspect(block.catalog)]
 
-    if not any(suspect(survey) for survey in model.surveys if len(survey)):
-        return []
     surveys = [survey for survey in model.surveys if len(survey) and suspect(survey)]
-    for survey, (own, expected) in zip(
-        surveys, over_draws(fit, "efficiencies", compare, 8), strict=True
-    ):
+    found = over_draws(fit, "efficiencies", compare, 8) if surveys else []
+    for survey, (own, expected) in zip(surveys, found, strict=True):
         own, expected = own.mean(axis=0), expected.mean()
+        allowed = max(4 * own.std() / np.sqrt(len(own)), 0.03 * expected)
+        # At worst, the fit puts the whole population where the efficiency is all but zero.
+        if _is_noisy(survey) and (abs(own.mean() - expected) > allowed or own.mean() < 1e-9):
+            return [
+                "The objects' true values do not lie where the efficiency says that they should: "
+                f"there it averages {own.mean():.2g}. Either the law fits badly, or the efficiency "
+                "is not one of the true value, averaged over the noise. If detection does not "
+                'depend on this noise, pass on="true".'
+            ]
         if unseen := np.mean(own == 0):
             return [
                 f"{unseen:.1%} of the objects lie where the efficiency is zero. They count as part "
                 "of the population, and bias it. Cut them, or mend the efficiency."
-            ]
-        if _is_noisy(survey) and abs(own.mean() - expected) > max(
-            4 * own.std() / np.sqrt(len(own)), 0.03 * expected
-        ):
-            return [
-                f"At the objects' true values the efficiency averages {own.mean():.2g}, but for "
-                f"this law it should average {expected:.2g}. Either the law fits badly, or the "
-                "efficiency is not one of the true value, averaged over the noise. If detection "
-                'does not depend on this noise, pass on="true".'
             ]
     return []
 
