@@ -143,7 +143,5 @@ def redshifts(n, seed):
     edges, shares = np.linspace(0, 2, 11), np.array([3, 12, 30, 8, 3, 5, 24, 9, 4, 2]) / 100
     true = edges[rng.choice(10, n, p=shares)] + rng.uniform(0, 0.2, n)
     measured = rng.normal(true + 0.6 * (rng.random(n) < 0.1), 0.15)[:, None]
-    curves = 0.9 * norm.pdf(measured, grid, 0.15) + 0.1 * norm.pdf(
-        measured, grid + 0.6, 0.15
-    )
+    curves = 0.9 * norm.pdf(measured, grid, 0.15) + 0.1 * norm.pdf(measured, grid + 0.6, 0.15)
     return grid, curves, edges, shares

@@ -272,7 +272,7 @@ def test_measured_backgrounds_match_the_counts_model():
     flux, background = dist.Gamma(2.0, 0.5), dist.Gamma(3.0, 1.0)
     expected = jax.jit(lambda: catalog.marginal(flux, background).log_prob(catalog.observed))()
     found = log_prob(catalogs.Survey(catalog), flux, background=background)
-    np.testing.assert_allclose(found, expected, atol=2e-3)
+    np.testing.assert_allclose(found, expected, atol=2e-4)
 
 
 COV = np.array([[0.5, 0.3, 0.1], [0.3, 0.4, -0.1], [0.1, -0.1, 0.6]])

@@ -373,4 +373,6 @@ def test_an_efficiency_that_ignores_the_noise_draws_a_warning():
         for function in (lambda x: ndtr(x - 3), lambda x: ndtr(10 * (x - 3)))
     )
     within(right, {"index": -2.5})
-    assert "where the efficiency says" in wrong.warnings[0] and "efficiency" not in str(right.warnings)
+    assert "where the efficiency says" in wrong.warnings[0] and "efficiency" not in str(
+        right.warnings
+    )

@@ -8,7 +8,7 @@ import numpyro.distributions as dist
 from ..tables import Columns, quotient
 from .base import Catalog
 from .gamma_counts import PoissonGamma
-from .integrals.measurements import Counted
+from .integrals.counted import Counted
 from .integrals.rows import Measured
 from .likelihoods import Likelihoods
 

@@ -184,7 +184,7 @@ class Survey(Catalog):
         soft = self.detectability and self.detectability.soft
         if soft is None or not len(self):
             return np.zeros(())
-        found = jax.jit(Noisy.log_likelihood)(soft, self.cut_values(self.observed), 0.0)
+        found = jax.jit(Noisy.log_likelihood)(soft, self.cut_values(self.observed))
         return np.asarray(np.sum(np.asarray(found)))
 
     def _suited(self, law: Law) -> Law:

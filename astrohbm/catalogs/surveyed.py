@@ -11,7 +11,8 @@ from jax import Array
 from .._math import LOG_ZERO, log_total, safe_log
 from ..populations import Law, Mixture
 from .base import Marginal
-from .integrals.measurements import Counted, Known, Measurement
+from .integrals.counted import Counted
+from .integrals.measurements import Known, Measurement
 from .integrals.posteriors import joined, posteriors
 from .integrals.rows import Measured, Sampled
 
@@ -163,7 +164,7 @@ class Surveyed(Marginal):
             parts = [self._ready(summed.rows) for summed in survey.summed]
         found = survey.parts.join([rows.log_integral(self.law, self.level) for rows in parts])
         if soft := survey.detectability and survey.detectability.soft:
-            found += soft.log_likelihood(survey.cut_values(value), 0.0)
+            found += soft.log_likelihood(survey.cut_values(value))
         return found - self._log_detected()
 
     def _log_detected(self, rows: Any = None) -> Array:

@@ -8,7 +8,8 @@ import numpy as np
 from ..selection import Threshold
 from ..tables import Columns
 from .detectability import Detectability
-from .integrals.measurements import LN10, Counted, Known, Measurement, Noisy
+from .integrals.counted import Counted
+from .integrals.measurements import LN10, Known, Measurement, Noisy
 from .integrals.rows import Measured
 from .parts import Parts
 

@@ -140,7 +140,10 @@ class Measured(Rows):
             for axis, extra in zip(self.axes, bins, strict=True)
         )
         sizes = ((6 * (extra + (2 if fine.lean else 9))) << fine.level for extra in knots)
-        return math.prod(size for size, axis in zip(sizes, self.axes, strict=True) if axis.noisy)
+        backgrounds = any(getattr(axis, "off", None) is not None for axis in self.axes)
+        return (6 << fine.level) ** backgrounds * math.prod(
+            size for size, axis in zip(sizes, self.axes, strict=True) if axis.noisy
+        )
 
     def take(self, index: Any) -> Self:
         return self.replace(

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .measurements import Counted, Known, Noisy
+from .counted import Counted
+from .measurements import Known, Noisy
 from .rows import Measured, Sampled
 
 
