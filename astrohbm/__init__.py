@@ -6,6 +6,7 @@ from . import catalogs, populations, selection, zoo
 from ._version import __version__
 from .tables import read_table
 from .workflow import ConvergenceWarning, Fit, fit, load
+from .workflow.evidence import evidence
 
 # In 32 bits, luminosities overflow and large catalogs give plausible but wrong posteriors.
 jax.config.update("jax_enable_x64", True)
@@ -15,6 +16,7 @@ __all__ = [
     "Fit",
     "__version__",
     "catalogs",
+    "evidence",
     "fit",
     "load",
     "populations",
