@@ -1,5 +1,6 @@
 """Unconstrained coordinates in which each latent site's prior has about unit scale."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -66,11 +67,15 @@ class Standardise(Messenger):
         self.coordinates[msg["name"]] = z
         free = loc + jnp.exp(log_scale) * z
         msg["value"] = transform(free)
-        self.log_jacobian += transform.log_abs_det_jacobian(free, msg["value"]).sum()
-        self.log_jacobian += log_scale.sum()
+        stretch = transform.log_abs_det_jacobian(free, msg["value"])
         if msg["name"].endswith("_unobserved") and shape == prior.batch_shape:
-            # `obs_mask` leaves the entries that were observed with no density at all.
-            self.log_jacobian -= jnp.where(prior.log_prob(msg["value"]) == 0, z**2 / 2, 0).sum()
+            # `obs_mask` leaves the entries that were observed with no density at all. They get a
+            # unit normal in `z`, which integrates to 1 whatever the other parameters are.
+            idle = prior.log_prob(msg["value"]) == 0
+            unit = -(z**2 + math.log(2 * math.pi)) / 2
+            self.log_jacobian += jnp.where(idle, unit, stretch + log_scale).sum()
+        else:
+            self.log_jacobian += stretch.sum() + log_scale.sum()
 
 
 def innermost(prior: Any) -> Any:
@@ -78,6 +83,14 @@ def innermost(prior: Any) -> Any:
     while isinstance(prior, dist.ExpandedDistribution | dist.Independent | dist.MaskedDistribution):
         prior = prior.base_dist
     return prior
+
+
+def is_proper(prior: Any) -> bool:
+    """Whether a prior integrates to 1, as far as its type can tell."""
+    while not isinstance(prior, dist.ImproperUniform | dist.MaskedDistribution):
+        if (prior := getattr(prior, "base_dist", None)) is None:
+            return True
+    return False
 
 
 def _frame(prior: Any) -> tuple[Any, Any]:

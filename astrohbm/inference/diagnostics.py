@@ -79,6 +79,12 @@ def diagnose(values: Mapping[str, np.ndarray]) -> Diagnostics:
     return Diagnostics(labels, *out)
 
 
+def effective_size(chains: np.ndarray) -> float:
+    """Return the ESS for the mean of one quantity, of shape (chain, draw)."""
+    with np.errstate(all="ignore"):
+        return float(_ess(chains[None])[0])
+
+
 def _diagnose(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return R-hat, bulk ESS and tail ESS for draws of shape (parameter, chain, draw)."""
     half = x.shape[2] // 2

@@ -79,16 +79,18 @@ def explore(target: Target, rng: np.random.Generator, least: int) -> tuple[list[
         highest = max(highest, height)
     if not modes or max(mode.log_density for mode in modes) < highest - NEGLIGIBLE:
         return [], starts  # some start climbed far higher without settling
-    best, *others = sorted(modes, key=lambda mode: -mode.log_mass)
-    # Modes that differ only in unreported sites, as relabelled components do, count as one.
-    spread = np.linalg.norm(best.frame, axis=1)
-    rivals = [
-        mode
-        for mode in others
-        if mode.log_mass > best.log_mass - NEGLIGIBLE
-        and np.any(np.abs(mode.point - best.point) > spread, where=target.reported)
-    ]
-    return [best, *rivals], starts
+    modes.sort(key=lambda mode: -mode.log_mass)
+    return [mode for mode in modes if mode.log_mass > modes[0].log_mass - NEGLIGIBLE], starts
+
+
+def distinct(target: Target, modes: list[Mode]) -> list[Mode]:
+    """Drop modes that differ from the best only in unreported sites, as relabelled ones do."""
+
+    def differs(mode: Mode) -> bool:
+        spread = np.linalg.norm(modes[0].frame, axis=1)
+        return bool(np.any(np.abs(mode.point - modes[0].point) > spread, where=target.reported))
+
+    return [*modes[:1], *filter(differs, modes[1:])]
 
 
 def _climb(

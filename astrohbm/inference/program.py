@@ -14,7 +14,7 @@ from numpyro.infer.util import log_density
 
 from .arguments import PlainObservations, prepare
 from .cache import TRACING, compile_for, fingerprint, remembered
-from .coordinates import Standardise, innermost
+from .coordinates import Standardise, innermost, is_proper
 
 Call = Callable[[], Any]
 
@@ -32,6 +32,7 @@ class Site(NamedTuple):
     bounded: bool = False  # from below, so that its coordinate ends in a logarithm
     guessed: bool = False  # it offers a starting value
     support: Any = None  # only for latent sites inside control flow, which handlers cannot reach
+    proper: bool = True  # False for a latent site whose prior does not integrate to 1
 
     @property
     def size(self) -> int:
@@ -195,4 +196,6 @@ def _describe(site: dict[str, Any], reached: bool) -> Site:
     bounded = hasattr(getattr(fn.support, "base_constraint", fn.support), "lower_bound")
     guessed = "guess" in site["infer"]
     support = None if reached else fn.support
-    return Site("latent", shape, dtype, plates, family, True, free_shape, bounded, guessed, support)
+    proper = is_proper(innermost(fn) if site["name"].endswith("_unobserved") else fn)
+    free = free_shape, bounded, guessed, support, proper
+    return Site("latent", shape, dtype, plates, family, True, *free)

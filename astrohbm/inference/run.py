@@ -21,7 +21,8 @@ class Draws(NamedTuple):
 class Run:
     """Posterior draws by site, each of shape (chain, draw, ...), and how far to trust them.
 
-    `problems` is empty when every convergence target was met.
+    `problems` is empty when every convergence target was met. `pareto_k` is None unless the
+    draws come from an approximation.
     """
 
     values: dict[str, np.ndarray]
@@ -29,6 +30,7 @@ class Run:
     diagnostics: Diagnostics
     method: str
     problems: list[str] = field(default_factory=list)
+    pareto_k: float | None = None
 
     def pooled(self, name: str) -> np.ndarray:
         """Return one site's draws with the chains joined end to end."""

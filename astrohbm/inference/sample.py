@@ -8,7 +8,7 @@ import numpy as np
 from .adaptation import Hamiltonian
 from .diagnostics import MAX_R_HAT, diagnose
 from .independence import Independence
-from .mode import MAX_SIZE_BY_VALUES, explore
+from .mode import MAX_SIZE_BY_VALUES, distinct, explore
 from .monitor import Monitor
 from .program import Program
 from .run import CHAINS, Draws, Run
@@ -26,6 +26,7 @@ def sample(
     seed: int,
     ess: float,
     monitor: Monitor,
+    method: str = "auto",
     preview: Callable[[dict[str, np.ndarray]], None] | None = None,
 ) -> Run:
     """Draw from the posterior of `program` until its bulk ESS reaches `ess` everywhere.
@@ -44,7 +45,8 @@ def sample(
     most = int(min(MAX_DRAWS_PER_ESS * max(ess, 1000), MAX_STORED_NUMBERS // width)) // CHAINS
 
     monitor.stage("finding the mode", 0)
-    modes, starts = explore(target, rng, CHAINS)
+    summits, starts = explore(target, rng, CHAINS)
+    modes = distinct(target, summits)
     if target.size == 0:
         values = {name: value[None] for name, value in target.values(starts[:1]).items()}
         stats = {"lp": target.log_density(starts[:1])[None], "diverging": np.zeros((1, 1), bool)}

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -51,15 +52,12 @@ class Target:
         ]
         self._batch = max(1, min(512, 2**20 // max(self.size, 1)))
         # Every fit needs both, so they compile side by side.
-        self._density_kernel = self._looped("density", lambda density: density, ())
+        self._density_kernel()
         self._sites_kernel()
 
     def evaluate(self, call: Call, z: Array, centring: Centring | None) -> tuple[Array, Any, Any]:
         """Trace the program at `z`. Return its log density, its trace and its priors' frames."""
-
-        def take(name: str, shape: tuple[int, ...]) -> tuple[Array, Centring | None]:
-            return jax.tree.map(lambda v: v[self.slices[name]].reshape(shape), (z, centring))
-
+        take = functools.partial(self._take, (z, centring))
         given, log_jacobian = {}, 0.0
         for name, site in self.program.sites.items():
             if site.support is not None:
@@ -72,11 +70,12 @@ class Target:
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
         """Return the log density at each row of `points`, with -inf where it is undefined."""
-        values = self._over(self._density_kernel, points)
+        values = self._over(self._density_kernel(), points)
         return np.where(np.isfinite(values), values, -np.inf)
 
     def gradient(self, points: np.ndarray) -> np.ndarray:
-        return self._over(self._gradient_kernel, points)
+        """Return the gradient at each row of `points`, which are taken to have no `centring`."""
+        return self._over(self._looped("gradient", jax.grad, (self.size,), None), points)
 
     def values(self, points: np.ndarray) -> dict[str, np.ndarray]:
         """Return the latent and deterministic sites at each row of `points`."""
@@ -87,6 +86,34 @@ class Target:
             name: flat[:, start:stop].reshape(len(points), *site.shape).astype(site.dtype)
             for name, site, start, stop in zip(self.kept, sites, edges, edges[1:], strict=False)
         }
+
+    def locate(self, values: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """Invert `values`, with NaN outside the support. Also return the density of the values."""
+        supports = {name: self.program.sites[name].support for name in self.slices}
+
+        def invert(call: Call, rows: dict[str, Array], centring: Centring | None) -> Array:
+            def one(row: dict[str, Array]) -> Array:
+                given = {name: row[name] for name in row if supports[name] is not None}
+                hinted = handlers.infer_config(
+                    handlers.substitute(call, given),
+                    lambda site: {"guess": row[site["name"]]} if site["name"] in row else {},
+                )
+                take = functools.partial(self._take, (np.full(self.size, np.nan), centring))
+                standardised = Standardise(hinted, take, guess=True)
+                total = log_density(standardised, (), {}, {})[0]
+                found = {name: biject_to(supports[name]).inv(row[name]) for name in given}
+                found |= standardised.coordinates
+                return jnp.hstack([*(found[name].ravel() for name in self.slices), total])
+
+            return lax.map(one, rows)
+
+        count, parts = len(values[next(iter(self.slices))]), []
+        for piece in self.monitor.pieces(count, 64):
+            index = np.minimum(piece.start + np.arange(64), count - 1)
+            inputs = {name: values[name][index] for name in self.slices}, self.centring
+            parts.append(self.program.compiled("locate", invert, *inputs)(*inputs))
+        flat = np.concatenate(parts)[:count]
+        return flat[:, :-1], flat[:, -1]
 
     def frames(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return each coordinate's prior location and log scale at each row of `points`."""
@@ -129,9 +156,11 @@ class Target:
         found = self.program.compiled("finite", finite, point)(point)
         return [name for name, ok in found.items() if not ok]
 
-    @functools.cached_property
-    def _gradient_kernel(self) -> Any:
-        return self._looped("gradient", jax.grad, (self.size,))
+    def _take(self, vectors: Any, name: str, shape: tuple[int, ...]) -> Any:
+        return jax.tree.map(lambda v: v[self.slices[name]].reshape(shape), vectors)
+
+    def _density_kernel(self) -> Any:
+        return self._looped("density", lambda density: density, (), self.centring)
 
     def _sites_kernel(self) -> Any:
         def sites(call: Call, points: Array, centring: Centring | None) -> Any:
@@ -157,11 +186,11 @@ class Target:
         )
         return np.concatenate([kernel(batch, self.centring) for batch in batches])[: len(points)]
 
-    def _looped(self, name: str, derive: Any, shape: tuple[int, ...]) -> Any:
+    def _looped(self, name: str, derive: Any, shape: tuple[int, ...], centring: Any) -> Any:
         # A loop with a run-time length serves every batch size from one compilation. Unlike
         # vmap, it also keeps memory at that of one evaluation.
-        def loop(call: Call, points: Array, count: Array) -> Array:
-            function = derive(lambda z: self.evaluate(call, z, None)[0])
+        def loop(call: Call, points: Array, count: Array, centring: Any) -> Array:
+            function = derive(lambda z: self.evaluate(call, z, centring)[0])
 
             def step(i: Array, out: Array) -> Array:
                 value = function(lax.dynamic_index_in_dim(points, i, keepdims=False))
@@ -169,7 +198,8 @@ class Target:
 
             return lax.fori_loop(0, count, step, jnp.zeros((len(points), *shape)))
 
-        return self.program.compiled(name, loop, self._padded(), 0)
+        kernel = self.program.compiled(name, loop, self._padded(), 0, centring)
+        return lambda points, count: kernel(points, count, centring)
 
     def _over(self, kernel: Any, points: np.ndarray) -> np.ndarray:
         first = max(1, THREADED_WORK * 4 // max(self.program.data_size, 1000))

@@ -56,7 +56,7 @@ class Whitening(NamedTuple):
         if new.frame.ndim == 1:
             shift, frame, variances = new.frame * centre, new.frame * spread, spread**2
         else:
-            covariance = _shrunk_correlation(w / spread) * np.outer(spread, spread)
+            covariance = shrunk_correlation(w / spread) * np.outer(spread, spread)
             shift, frame = new.frame @ centre, new.frame @ np.linalg.cholesky(covariance)
             variances = np.linalg.eigvalsh(covariance)
         change = np.abs(np.log(np.abs(variances))).max() / 2 if new is self else np.inf
@@ -87,7 +87,7 @@ def _skew(x: np.ndarray) -> Any:
     return (offset**3).mean(axis=0) / np.maximum((offset**2).mean(axis=0), 1e-100) ** 1.5
 
 
-def _shrunk_correlation(standard: np.ndarray) -> np.ndarray:
+def shrunk_correlation(standard: np.ndarray) -> np.ndarray:
     """Estimate a correlation matrix, shrunk by the share of its entries that is noise."""
     n, size = standard.shape
     off_diagonal = (standard.T @ standard / n) * (1 - np.eye(size))

@@ -62,11 +62,7 @@ def fit(
             raise TypeError("A zoo model holds its own data; give fit's options by keyword.")
     if seed is None:
         seed = secrets.randbits(32)
-    if not isinstance(seed, numbers.Integral) or not 0 <= int(seed) < 2**63:
-        raise ValueError(f"seed must be a non-negative integer; got {seed!r}.")
-    for name, value in ("ess", ess), ("max_seconds", max_seconds):
-        if not (isinstance(value, numbers.Real) and float(value) > 0):
-            raise ValueError(f"{name} must be a positive number; got {value!r}.")
+    check_options(seed, ess=ess, max_seconds=max_seconds)
 
     with Monitor(max_seconds, progress) as monitor:
         program = Program(model, args, kwargs, integration.Refined(0))
@@ -77,6 +73,14 @@ def fit(
         message = " ".join(["The fit did not converge.", *result.problems])
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     return result
+
+
+def check_options(seed: Any, **positive: Any) -> None:
+    if not isinstance(seed, numbers.Integral) or not 0 <= int(seed) < 2**63:
+        raise ValueError(f"seed must be a non-negative integer; got {seed!r}.")
+    for name, value in positive.items():
+        if not (isinstance(value, numbers.Real) and float(value) > 0):
+            raise ValueError(f"{name} must be a positive number; got {value!r}.")
 
 
 def _refine_and_sample(

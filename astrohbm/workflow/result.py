@@ -70,6 +70,21 @@ class Fit:
         return not self.run.problems
 
     @property
+    def method(self) -> str:
+        """The sampler or approximation that made the draws."""
+        return self.run.method
+
+    @property
+    def approximate(self) -> bool:
+        """Whether the draws come from an approximation to the posterior."""
+        return self.run.pareto_k is not None
+
+    @property
+    def pareto_k(self) -> float | None:
+        """The tail shape of an approximate fit's importance weights; over 0.7 is poor."""
+        return self.run.pareto_k
+
+    @property
     def problems(self) -> list[str]:
         """Why the fit has not converged, and what to try."""
         return list(self.run.problems)
