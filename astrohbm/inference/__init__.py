@@ -5,9 +5,10 @@ from .diagnostics import diagnose, is_reported, scalars
 from .monitor import Monitor
 from .program import Call, Program
 from .run import Run
-from .sample import sample
+from .sample import METHODS, sample
 
 __all__ = [
+    "METHODS",
     "Call",
     "Monitor",
     "Program",

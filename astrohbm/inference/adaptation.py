@@ -4,7 +4,7 @@ import numpy as np
 
 from . import transitions
 from .chains import Chains
-from .coordinates import Centring
+from .coordinates import NO_DATA, Centring
 from .mode import MAX_SIZE, Mode
 from .run import CHAINS, Draws
 from .target import Target
@@ -19,7 +19,6 @@ ACCEPT_RATES = (
     0.9995,
 )  # the first try, then each retry after divergences
 WINDOWS = (80, 160, 320)
-NO_DATA = -1e4  # a log precision that leaves any prior unchanged
 
 
 class Hamiltonian:
@@ -27,6 +26,8 @@ class Hamiltonian:
 
     An `easy` posterior gets plain HMC, and NUTS at the first sign that this is not enough.
     """
+
+    paths = CHAINS
 
     def __init__(
         self,
@@ -139,7 +140,7 @@ class Hamiltonian:
         sharpness = np.exp(-prior[1][few])
         standard = (free - prior[0])[few] * sharpness
         # In non-centred coordinates the prior's own gradient is about -standard.
-        pull = (target.gradient(standard) + standard) * sharpness
+        pull = (target.gradient(standard, centred=False) + standard) * sharpness
         low, typical, high = np.quantile(np.nan_to_num(pull), [0.16, 0.5, 0.84], axis=0)
         # A likelihood of precision t gives gradients of variance t² / (t + the prior's precision).
         half = (high - low) ** 2 / 8

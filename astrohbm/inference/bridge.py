@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from .coordinates import Centring
 from .diagnostics import effective_size
 from .mixture import fit_mixture, log_sum, moments
 from .mode import Mode
@@ -93,11 +92,10 @@ def integrate(target: Target, run: Run, modes: list[Mode], rng: np.random.Genera
     usable = np.isfinite(points).all(axis=1)  # rounding can put a draw on the edge of its support
     if not usable.any():
         return Integral(math.nan, math.inf, ["Every draw lies on the edge of its prior."])
+    points[~usable] = points[usable][0]
     first = np.tile(np.arange(index.shape[1]) < index.shape[1] // 2, chains)
     if target.dependent.any():
-        target.centring = _centring(target, points[usable & first])
-        points = ordered(values)
-    points[~usable] = points[usable][0]
+        points = target.recentre(points, first)
     proposal = Proposal(points[first])
 
     def log_ratios(points: np.ndarray, restrict: bool = False) -> np.ndarray:
@@ -129,26 +127,6 @@ def integrate(target: Target, run: Run, modes: list[Mode], rng: np.random.Genera
         if np.any(unproposed & (masses + log_copies > log_z + np.log(NOTICEABLE))):
             problems.append("The posterior has a mode that the draws miss, so ln Z is too low.")
     return Integral(log_z, error, problems)
-
-
-def _centring(target: Target, points: np.ndarray) -> Centring:
-    """Take as each dependent coordinate's likelihood whatever narrows it beyond its prior."""
-    loc, log_scale = target.frames(points)
-    free, prior = loc + np.exp(log_scale) * points, np.exp(-2 * log_scale)
-    best = np.full(target.size, np.inf), np.zeros(target.size), np.zeros(target.size)
-    for share in 1e-9, 0.03, 0.1, 0.2, 0.35, 0.5, 0.7, 1.0, 3.0, 100.0:
-        precision = share / (free.var(axis=0) + 1e-200)
-        # Regress for the likelihood's centre, given that the posterior's is a weighted mean.
-        weight = precision / (precision + prior)
-        centre = (free - (1 - weight) * loc).sum(axis=0) / weight.sum(axis=0)
-        trial = Centring(centre if share > 1e-9 else free.mean(axis=0), np.log(precision))
-        new_loc, new_log_scale = trial.blend(loc, log_scale, np)
-        spread = ((free - new_loc) * np.exp(-new_log_scale)).std(axis=0)
-        entropy = np.log(spread + 1e-100) + new_log_scale.mean(axis=0)
-        best = tuple(np.where(entropy < best[0], (entropy, *trial), best))
-    return Centring(
-        np.where(target.dependent, best[1], 0), np.where(target.dependent, best[2], -1e4)
-    )
 
 
 def _bridge(posterior: np.ndarray, proposed: np.ndarray) -> tuple[float, float, float]:

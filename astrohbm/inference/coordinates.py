@@ -5,9 +5,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 from numpyro.primitives import Messenger
+
+NO_DATA = -1e4  # a log precision that leaves any prior unchanged
 
 
 class Centring(NamedTuple):
@@ -24,6 +27,26 @@ class Centring(NamedTuple):
         """Combine with a prior's location and log scale, in NumPy or JAX."""
         narrowing = xp.logaddexp(0.0, self.log_precision + 2 * log_scale)
         return loc - xp.expm1(-narrowing) * (self.loc - loc), log_scale - narrowing / 2
+
+
+def fit_centring(free: np.ndarray, loc: np.ndarray, log_scale: np.ndarray) -> Centring:
+    """Return the centring that leaves these posterior draws the least tied to their priors' frames.
+
+    That is the one for which a Gaussian in each coordinate alone has the least entropy.
+    """
+    prior, best = np.exp(-2 * log_scale), np.full((3, free.shape[1]), np.inf)
+    for share in 0.0, 0.03, 0.1, 0.2, 0.35, 0.5, 0.7, 1.0, 3.0, 100.0:
+        trial = Centring(free.mean(axis=0), np.full(free.shape[1], NO_DATA))
+        if share:
+            precision = share / (free.var(axis=0) + 1e-200)
+            weight = precision / (precision + prior)  # of the likelihood, in the posterior's mean
+            centre = (free - (1 - weight) * loc).sum(axis=0) / weight.sum(axis=0)
+            trial = Centring(centre, np.log(precision))
+        new_loc, new_log_scale = trial.blend(loc, log_scale, np)
+        spread = ((free - new_loc) * np.exp(-new_log_scale)).std(axis=0)
+        entropy = np.log(spread + 1e-100) + new_log_scale.mean(axis=0)
+        best = np.where(entropy < best[0], (entropy, *trial), best)
+    return Centring(best[1], best[2])
 
 
 class Standardise(Messenger):

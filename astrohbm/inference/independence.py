@@ -22,6 +22,7 @@ class Independence:
     """Chains that need no gradients and no warm-up, because their proposals are one batch."""
 
     name = "independence Metropolis"
+    paths = CHAINS
 
     def __init__(self, target: Target, mode: Mode, rng: np.random.Generator) -> None:
         self.target, self.mode, self.rng = target, mode, rng
@@ -59,9 +60,7 @@ class Independence:
         """Whether the weights of all proposals so far are even and light-tailed."""
         if self.efficiency < MIN_EFFICIENCY:
             return False
-        # A tail shape means nothing when even the largest weight is ordinary.
-        ordinary = self.log_weights.max() < np.median(self.log_weights) + np.log(3.0)
-        return bool(ordinary or pareto_k(self.log_weights) < MAX_PARETO_K)
+        return ordinary(self.log_weights) or pareto_k(self.log_weights) < MAX_PARETO_K
 
     def advance(self, count: int) -> Draws:
         """Return `count` more draws from each chain."""
@@ -96,6 +95,20 @@ class Independence:
         log_density = self.target.log_density(points)
         log_proposal = -(self.dof + self.target.size) / 2 * np.log1p((offsets**2).sum(1) / self.dof)
         return points, log_density, log_density - self.mode.log_density - log_proposal
+
+
+def ordinary(log_weights: np.ndarray) -> bool:
+    """Whether even the largest weight is so ordinary that a tail shape means nothing."""
+    return bool(log_weights.max() < np.median(log_weights) + np.log(3.0))
+
+
+def tail_shape(log_weights: np.ndarray) -> float:
+    """Return the Pareto k to report: 0 for weights that are all equal, inf for too few to fit."""
+    if np.isfinite(log_weights).all() and np.ptp(log_weights) < 1e-3:
+        return 0.0
+    with np.errstate(all="ignore"):
+        k = pareto_k(log_weights)
+    return k if np.isfinite(k) else np.inf
 
 
 def pareto_k(log_weights: np.ndarray) -> float:

@@ -8,6 +8,7 @@ from .whitening import shrunk_correlation
 MAX_COMPONENTS = 48
 MAX_FITTED = 2048  # points; more would cost time and gain little
 SPLIT_STEPS = 6
+BLOCK = 2**16  # numbers in a temporary array
 
 
 class Mixture:
@@ -25,10 +26,11 @@ class Mixture:
 
     def log_parts(self, points: np.ndarray) -> np.ndarray:
         """Return each component's weighted log density, of shape (component, point)."""
-        squares = np.empty((len(self.centres), len(points)))
-        for row, centre, inverse in zip(squares, self.centres, self._inverses, strict=True):
-            offsets = (points - centre) @ inverse.T
-            np.einsum("ni,ni->n", offsets, offsets, out=row)
+        squares, step = np.empty((len(self.centres), len(points))), 1 + BLOCK // points.size
+        for start in range(0, len(squares), step):
+            some = slice(start, start + step)
+            offsets = (points - self.centres[some, None]) @ self._inverses[some].mT
+            squares[some] = np.einsum("kni,kni->kn", offsets, offsets)
         return self._log_peaks[:, None] - (self.dof + self.size) / 2 * np.log1p(squares / self.dof)
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
@@ -46,7 +48,9 @@ class Mixture:
 
 
 def per_label(matrices: np.ndarray, labels: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    """Return `matrices[label] @ vector` for each row, without a copy of the matrix for each."""
+    """Return `matrices[label] @ vector` for each row."""
+    if vectors.size * vectors.shape[1] <= BLOCK:
+        return np.einsum("nij,nj->ni", matrices[labels], vectors)
     out = np.empty_like(vectors)
     for label in np.unique(labels):
         rows = labels == label

@@ -13,6 +13,7 @@ MAX_ROUNDS = 4
 CHEAP = 400_000  # data elements × parameters²; beyond this, each start costs noticeable time
 STRIDES = np.array([2.5, 1.0, 0.35, 0.07, 0.005])  # multiples of the Newton step to try
 NEGLIGIBLE = 9.0  # a mode this many e-folds of mass below the best one is ignored
+VALLEY = 3.0  # e-folds below the lower of two modes
 
 
 class Mode(NamedTuple):
@@ -33,7 +34,7 @@ class Mode(NamedTuple):
 def find_starts(target: Target, rng: np.random.Generator, count: int, pool: int = 0) -> np.ndarray:
     """Return `count` points of finite density: the program's guess, then others in the priors.
 
-    Half of those are the highest of `pool` more points, if a pool can be afforded.
+    Most of those are chosen from `pool` more points, if a pool can be afforded.
     """
     found, heights = np.empty((0, target.size)), np.empty(0)
     for attempt, reach in enumerate((2.0, 2.0, 0.5, 0.05, 5.0, 20.0)):
@@ -53,18 +54,38 @@ def find_starts(target: Target, rng: np.random.Generator, count: int, pool: int 
             f"The log probability of {sites} is not finite at any starting point. Look for NaN "
             "in the data, values that the distribution cannot produce, or a scale of zero."
         )
-    half = count // 2
-    order = np.concatenate([np.arange(len(found))[:half], half + np.argsort(-heights[half:])])
-    return found[np.resize(order, count)]
+    if len(found) > count:
+        blind = max(1, count // 4)
+        found = np.concatenate([found[:blind], _promising(found[blind:], heights[blind:], blind)])
+    return found[np.arange(count) % len(found)]
 
 
-def explore(target: Target, rng: np.random.Generator, least: int) -> tuple[list[Mode], np.ndarray]:
-    """Return the modes that hold appreciable mass, best first, and at least `least` starts."""
+def _promising(points: np.ndarray, heights: np.ndarray, highest: int) -> np.ndarray:
+    """Put the `highest` few first, and then those farthest from any higher point.
+
+    The highest alone tend to share one hill. A high point with no higher neighbour is on another.
+    """
+    points = points[np.argsort(-heights)][: max(highest + 1, 2 * len(points) // 3)]
+    squares = (points**2).sum(axis=1)
+    distances = squares[:, None] + squares - 2 * points @ points.T
+    isolation = distances.min(axis=1, initial=np.inf, where=np.tri(len(points), k=-1, dtype=bool))
+    isolation[:highest] = np.inf
+    return points[np.argsort(-isolation, kind="stable")]
+
+
+def explore(
+    target: Target, rng: np.random.Generator, least: int, insist: bool = False
+) -> tuple[list[Mode], np.ndarray]:
+    """Return the modes that hold appreciable mass, best first, and at least `least` starts.
+
+    Programs with many hierarchical parameters are searched only if the caller `insist`s.
+    """
     cheap = target.size <= MAX_SIZE_BY_VALUES and target.program.data_size * target.size**2 < CHEAP
-    count, pool = (2 * least, 128) if cheap else (least, 0)
+    count, pool = (2 * least, 32 * least) if cheap else (least, 8 * least)
+    pool *= target.size <= MAX_SIZE_BY_VALUES
     starts = find_starts(target, rng, count, pool)
     hierarchical = target.size > MAX_SIZE_BY_VALUES and target.dependent.sum() > 4
-    if not 0 < target.size <= MAX_SIZE or hierarchical:
+    if not 0 < target.size <= MAX_SIZE or (hierarchical and not insist):
         return [], starts  # the joint mode of many hierarchical parameters says little
     modes, highest = _climb(target, starts, [], thorough=cheap)
     # Where there is more than one summit, there may be a higher one: look until none is new.
@@ -91,6 +112,26 @@ def distinct(target: Target, modes: list[Mode]) -> list[Mode]:
         return bool(np.any(np.abs(mode.point - modes[0].point) > spread, where=target.reported))
 
     return [*modes[:1], *filter(differs, modes[1:])]
+
+
+def separate(target: Target, modes: list[Mode]) -> bool:
+    """Whether a valley that chains would seldom cross lies between the best mode and another."""
+    others = np.array([mode.point for mode in modes[1:]])
+    floors = _towards(target, others, modes[0]).min(axis=1)
+    lower = np.minimum([mode.log_density for mode in modes[1:]], modes[0].log_density)
+    return bool(np.any(floors < lower - VALLEY))
+
+
+def polish(target: Target, mode: Mode) -> Mode:
+    """Take Newton's method on from where it was near enough for a sampler."""
+    state = mode.point[None], np.array([mode.log_density]), mode.frame[None]
+    for _ in range(2):
+        with np.errstate(all="ignore"):
+            points, heights, frames, settled = _newton_step(target, *state)
+        if not settled[0]:
+            break
+        state, mode = (points, heights, frames), Mode(points[0], frames[0], heights[0])
+    return mode
 
 
 def _climb(
@@ -122,10 +163,15 @@ def _climb(
 
 def _same_hill(target: Target, points: np.ndarray, heights: np.ndarray, mode: Mode) -> np.ndarray:
     """Flag points from which the density rises all the way to `mode`: far cheaper than climbing."""
-    between = points[:, None] + np.linspace(0, 1, 7)[1:-1, None] * (mode.point - points)[:, None]
-    along = target.log_density(between.reshape(-1, target.size)).reshape(len(points), -1)
+    along = _towards(target, points, mode)
     path = np.column_stack([heights, along, np.full(len(points), mode.log_density)])
     return np.all(path[:, 1:] >= path[:, :-1], axis=1)
+
+
+def _towards(target: Target, points: np.ndarray, mode: Mode) -> np.ndarray:
+    """Return the log density at five places on the line from each point to `mode`."""
+    between = points[:, None] + np.linspace(0, 1, 7)[1:-1, None] * (mode.point - points)[:, None]
+    return target.log_density(between.reshape(-1, target.size)).reshape(len(points), -1)
 
 
 def _newton_step(

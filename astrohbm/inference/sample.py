@@ -5,19 +5,25 @@ from collections.abc import Callable
 
 import numpy as np
 
+from . import approximations, tempering
 from .adaptation import Hamiltonian
 from .diagnostics import MAX_R_HAT, diagnose
 from .independence import Independence
-from .mode import MAX_SIZE_BY_VALUES, distinct, explore
+from .mode import MAX_SIZE, MAX_SIZE_BY_VALUES, Mode, distinct, explore, separate
 from .monitor import Monitor
 from .program import Program
 from .run import CHAINS, Draws, Run
 from .target import Target
+from .tempering import Tempered
 
+APPROXIMATIONS = ("map", "laplace", "variational")
+METHODS = ("auto", "nuts", "smc", *APPROXIMATIONS)
 MAX_DRAWS_PER_ESS = 100
+MAX_SIZES = {"smc": tempering.MAX_SIZE, "laplace": MAX_SIZE, "variational": MAX_SIZE}
 MAX_STORED_NUMBERS = 2**28  # 2 GiB of draws
 EASY_EFFICIENCY = 0.05  # of the proposal at the mode, above which plain HMC is tried first
 MIN_HMC_ESS = 0.2  # per draw, below which NUTS takes over
+MIN_SMC_ESS = 0.04  # per draw, below which gradients are added
 
 
 def sample(
@@ -31,8 +37,8 @@ def sample(
 ) -> Run:
     """Draw from the posterior of `program` until its bulk ESS reaches `ess` everywhere.
 
-    `preview` is shown rough draws from around the mode, if there is one, before sampling
-    starts. It may raise to save the cost of sampling.
+    `method` is one of `METHODS`. `preview` is shown rough draws from around the mode, if there is
+    one, before sampling starts. It may raise to save the cost of sampling.
     """
     rng = np.random.default_rng(seed)
     target = Target(program, monitor)
@@ -42,10 +48,15 @@ def sample(
             f"{target.size:,} parameters at ess={ess:g} need over {MAX_STORED_NUMBERS >> 27} GiB "
             "of draws. Integrate per-object parameters out with a catalog block, or lower ess."
         )
-    most = int(min(MAX_DRAWS_PER_ESS * max(ess, 1000), MAX_STORED_NUMBERS // width)) // CHAINS
+    most = int(min(MAX_DRAWS_PER_ESS * max(ess, 1000), MAX_STORED_NUMBERS // width))
+    if target.size > (limit := MAX_SIZES.get(method, math.inf)):
+        raise ValueError(
+            f"method={method!r} is limited to {limit} parameters, and this model has "
+            f"{target.size:,}. Leave method out."
+        )
 
     monitor.stage("finding the mode", 0)
-    summits, starts = explore(target, rng, CHAINS)
+    summits, starts = explore(target, rng, CHAINS, insist=method in APPROXIMATIONS)
     modes = distinct(target, summits)
     if target.size == 0:
         values = {name: value[None] for name, value in target.values(starts[:1]).items()}
@@ -55,36 +66,88 @@ def sample(
     if modes and preview:
         offsets = np.random.default_rng(seed).uniform(-1.5, 1.5, (16, target.size))
         preview(target.values(modes[0].point + offsets @ modes[0].frame.T))
+    if method == "map":
+        return approximations.peak(target, summits, starts, rng)
+    if method == "laplace":
+        return approximations.laplace(target, summits, ess, rng)
+    if method == "variational":
+        return approximations.gaussian_variational(target, summits, starts, ess, rng)
+
+    def tempered() -> Run:
+        target.centring = None  # the other sampler may have had its turn
+        return _finish(Tempered(target, summits, starts, rng), ess, most)
+
+    def hamiltonian() -> Run:
+        target.centring = None
+        return _direct(target, modes, starts, rng, ess, most, method == "nuts")
+
+    if method == "smc":
+        return tempered()
+    if method == "nuts" or len(modes) < 2 or target.size > tempering.MAX_SIZE:
+        return hamiltonian()
+    # Summits on one ridge suit gradients better. Either guess may be wrong, so both get a turn.
+    first, second = (tempered, hamiltonian) if separate(target, modes) else (hamiltonian, tempered)
+    if not (run := first()).problems or monitor.out_of_time:
+        return run
+    if run.stats["diverging"].any() and not _unmixed(run):
+        return run  # a neck that diverges is one that steps without gradients might never see
+    return min(run, second(), key=lambda r: (bool(r.problems), r.diagnostics.shortfall(ess)))
+
+
+def _direct(
+    target: Target,
+    modes: list[Mode],
+    starts: np.ndarray,
+    rng: np.random.Generator,
+    ess: float,
+    most: int,
+    nuts: bool,
+) -> Run:
+    """Sample without tempering: by `nuts`, or else by the cheapest sampler that is safe."""
     easy = False
     if len(modes) == 1:
         fast = Independence(target, modes[0], rng)
-        if fast.trustworthy() and fast.covers_tails() and (run := _draw(fast, ess, most)):
+        if (
+            not nuts
+            and fast.trustworthy()
+            and fast.covers_tails()
+            and (run := _draw(fast, ess, most))
+        ):
             return run
-        easy = fast.efficiency > EASY_EFFICIENCY and target.size <= MAX_SIZE_BY_VALUES
+        easy = not nuts and fast.efficiency > EASY_EFFICIENCY and target.size <= MAX_SIZE_BY_VALUES
         lower, upper = np.quantile(np.maximum(fast.log_weights, -1e300), [0.25, 0.75])
         if target.size > MAX_SIZE_BY_VALUES and upper - lower > target.size / 4:
             modes = []  # with many coordinates, a poor curvature is a worse start than none
 
-    chains = Hamiltonian(target, modes, starts, easy, rng)
-    while (run := _draw(chains, ess, most)) is None:
-        pass
-    if len(modes) > 1 and np.any(run.diagnostics.r_hat >= MAX_R_HAT):
+    run = _finish(Hamiltonian(target, modes, starts, easy, rng), ess, most)
+    if len(modes) > 1 and _unmixed(run):
         run.problems.append(
             f"The posterior has at least {len(modes)} separate modes, and chains do not cross "
-            "between them. Choose one with a prior, or order exchangeable components."
+            f"between them. {'Leave method out, c' if nuts else 'C'}hoose one with a prior, or "
+            "order exchangeable components."
         )
     return run
 
 
-def _first_count(ess: float) -> int:
-    return 2 * math.ceil(0.8 * max(ess, 600) / CHAINS)
+def _unmixed(run: Run) -> bool:
+    return bool(np.any(run.diagnostics.r_hat >= MAX_R_HAT))
 
 
-def _draw(sampler: Independence | Hamiltonian, ess: float, most: int) -> Run | None:
+def _finish(sampler: Hamiltonian | Tempered, ess: float, most: int) -> Run:
+    while (run := _draw(sampler, ess, most)) is None:
+        pass
+    return run
+
+
+def _first_count(ess: float, paths: int = CHAINS) -> int:
+    return 2 * math.ceil(0.8 * max(ess, 600) / paths)
+
+
+def _draw(sampler: Independence | Hamiltonian | Tempered, ess: float, most: int) -> Run | None:
     """Extend the chains until they converge. Return None if these draws must be discarded."""
     target = sampler.target
     parts: list[tuple[dict[str, np.ndarray], dict[str, np.ndarray]]] = []
-    total, count = 0, _first_count(ess)
+    total, count, most = 0, _first_count(ess, sampler.paths), most // sampler.paths
     while True:
         draws = sampler.advance(count)
         late = target.monitor.out_of_time
@@ -108,6 +171,10 @@ def _draw(sampler: Independence | Hamiltonian, ess: float, most: int) -> Run | N
         if isinstance(sampler, Hamiltonian) and sampler.name == "HMC" and slow and not late:
             sampler.upgrade(draws)
             return None
+        if isinstance(sampler, Tempered) and shortfall > 1 and not late:
+            crawling = total > 400 and np.any(worst < MIN_SMC_ESS * run.count)
+            if crawling and sampler.upgrade():
+                return None
         # An early estimate is rough, so give up only when the budget is clearly too small.
         hopeless = total >= most / 16 and total * shortfall > 4 * most
         if shortfall <= 1 or diverged or late or total >= most or hopeless:
@@ -128,6 +195,7 @@ def _problems(run: Run, ess: float, shortfall: float, expired: Monitor | None) -
             f"{divergences} of {run.count} transitions diverged"
             f"{'' if expired else ', even with the smallest steps'}. The posterior has a funnel or "
             "a wall: try tighter priors on scales, and put bounds in priors, not in the likelihood."
+            " For a wall that must stay, use method='smc'."
         )
     if shortfall > 1 and expired:
         problems.append(

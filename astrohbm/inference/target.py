@@ -13,7 +13,7 @@ from numpyro import handlers
 from numpyro.distributions import biject_to
 from numpyro.infer.util import log_density
 
-from .coordinates import Centring, Standardise
+from .coordinates import NO_DATA, Centring, Standardise, fit_centring
 from .diagnostics import is_reported
 from .monitor import CORES, Monitor
 from .program import Call, Program
@@ -52,10 +52,13 @@ class Target:
         ]
         self._batch = max(1, min(512, 2**20 // max(self.size, 1)))
         # Every fit needs both, so they compile side by side.
+        self._kernels: dict[tuple[str, bool], Any] = {}
         self._density_kernel()
         self._sites_kernel()
 
-    def evaluate(self, call: Call, z: Array, centring: Centring | None) -> tuple[Array, Any, Any]:
+    def evaluate(
+        self, call: Call, z: Array, centring: Centring | None, jacobian: bool = True
+    ) -> tuple[Array, Any, Any]:
         """Trace the program at `z`. Return its log density, its trace and its priors' frames."""
         take = functools.partial(self._take, (z, centring))
         given, log_jacobian = {}, 0.0
@@ -66,16 +69,19 @@ class Target:
                 log_jacobian += transform.log_abs_det_jacobian(free, given[name]).sum()
         standardised = Standardise(handlers.substitute(call, given), take)
         total, trace = log_density(standardised, (), {}, {})
-        return total + log_jacobian + standardised.log_jacobian, trace, standardised.frames
+        if jacobian:
+            total = total + log_jacobian + standardised.log_jacobian
+        return total, trace, standardised.frames
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
         """Return the log density at each row of `points`, with -inf where it is undefined."""
         values = self._over(self._density_kernel(), points)
         return np.where(np.isfinite(values), values, -np.inf)
 
-    def gradient(self, points: np.ndarray) -> np.ndarray:
-        """Return the gradient at each row of `points`, which are taken to have no `centring`."""
-        return self._over(self._looped("gradient", jax.grad, (self.size,), None), points)
+    def gradient(self, points: np.ndarray, centred: bool = True) -> np.ndarray:
+        """Return the gradient at each row of `points`, ignoring `centring` unless `centred`."""
+        centring = self.centring if centred else None
+        return self._over(self._looped("gradient", jax.grad, (self.size,), centring), points)
 
     def values(self, points: np.ndarray) -> dict[str, np.ndarray]:
         """Return the latent and deterministic sites at each row of `points`."""
@@ -129,6 +135,15 @@ class Target:
             if part.stop - part.start > 1:
                 dependent[part] |= loc[0, part] != loc[1, part]
         return dependent
+
+    def recentre(self, points: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
+        """Set `centring` from these `rows` of non-centred draws, and return all of them in it."""
+        loc, log_scale = self.frames(points)
+        free = loc + np.exp(log_scale) * points
+        fitted = fit_centring(free[rows], loc[rows], log_scale[rows])
+        self.centring = Centring(*np.where(self.dependent, fitted, [[0.0], [NO_DATA]]))
+        loc, log_scale = self.centring.blend(loc, log_scale, np)
+        return (free - loc) * np.exp(-log_scale)
 
     def guess(self) -> np.ndarray:
         """Return the point where each site takes its own guess, or else its prior's centre."""
@@ -198,8 +213,9 @@ class Target:
 
             return lax.fori_loop(0, count, step, jnp.zeros((len(points), *shape)))
 
-        kernel = self.program.compiled(name, loop, self._padded(), 0, centring)
-        return lambda points, count: kernel(points, count, centring)
+        if (key := (name, centring is None)) not in self._kernels:
+            self._kernels[key] = self.program.compiled(name, loop, self._padded(), 0, centring)
+        return lambda points, count: self._kernels[key](points, count, centring)
 
     def _over(self, kernel: Any, points: np.ndarray) -> np.ndarray:
         first = max(1, THREADED_WORK * 4 // max(self.program.data_size, 1000))

@@ -86,15 +86,19 @@ def _literal(words: str) -> str:
 
 def _verdict(fit: "Fit") -> str:
     if not fit.converged:
-        return "NOT CONVERGED"
-    count = len(fit.warnings)
-    return f"converged, with {count} warning{'s' * (count > 1)}" if count else "converged"
+        return "APPROXIMATE, NOT CONVERGED" if fit.approximate else "NOT CONVERGED"
+    count, verdict = len(fit.warnings), "approximate, converged" if fit.approximate else "converged"
+    return f"{verdict}, with {count} warning{'s' * (count > 1)}" if count else verdict
 
 
 def _method(fit: "Fit") -> str:
+    cost = f"in {fit.seconds:.2f} s, seed {fit.seed}"
+    if fit.is_point:
+        return f"MAP {cost}; Pareto k {fit.pareto_k:z.2f} for a Gaussian at the mode"
     if fit.run.count == 1:
         return "Every parameter is fixed."
-    return f"{fit.run.count:,} draws by {fit.run.method} in {fit.seconds:.2f} s, seed {fit.seed}"
+    quality = f"; Pareto k {fit.pareto_k:z.2f}" if fit.approximate else ""
+    return f"{fit.run.count:,} draws by {fit.method} {cost}{quality}"
 
 
 def _table(fit: "Fit", prob: float) -> list[list[str]]:
@@ -117,6 +121,9 @@ def _table(fit: "Fit", prob: float) -> list[list[str]]:
         )
     if len(labels) > MAX_ROWS:
         rows.append([f"{len(labels) - MAX_ROWS:,} more in summary()", *[""] * 5])
+    if fit.is_point:
+        rows[0][1] = "peak"
+        return [[name, value, unit] for name, value, *_, unit in rows]
     return rows
 
 

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..inference import Monitor, Program, Run, is_reported, sample
+from ..inference import Monitor, Program, Run, is_reported, sample, tempering
 from ..inference.bridge import GOAL, Integral, integrate
 from ..inference.mixture import log_sum
 from ..inference.mode import explore
-from ..inference.run import CHAINS
 from ..inference.target import Target
 from . import card, integration
 from .fitting import ConvergenceWarning, check_options
@@ -21,6 +20,7 @@ from .result import Fit
 
 MAX_SIZE = 1000
 MIN_ESS = 1000  # of draws made here, when the fit's own will not do
+STARTS = 12  # three times a fit's, since a mode that it missed is missing from the evidence
 CORRECTED_DRAWS = 32
 
 
@@ -116,7 +116,7 @@ def _integral(target: Target, fit: Fit, rng: np.random.Generator) -> tuple[Run, 
     """Integrate with the fit's own draws, or with better ones until nothing is amiss."""
     if not target.size:
         return fit.run, Integral(float(target.log_density(np.zeros((1, 0)))[0]), 0.0, [])
-    modes = explore(target, rng, CHAINS)[0]
+    modes = explore(target, rng, STARTS)[0]
     for run in _runs(target, fit, rng):
         found = integrate(target, run, modes, rng)
         found.problems.extend(run.problems if run is not fit.run else [])
@@ -128,7 +128,7 @@ def _integral(target: Target, fit: Fit, rng: np.random.Generator) -> tuple[Run, 
 def _runs(target: Target, fit: Fit, rng: np.random.Generator) -> Iterator[Run]:
     if fit.converged and not fit.approximate:
         yield fit.run
-    for method in "auto", "smc":
+    for method in ["auto", "smc"][: 1 + (target.size <= tempering.MAX_SIZE)]:
         seed, ess = int(rng.integers(2**32)), max(fit.ess, MIN_ESS)
         yield sample(target.program, seed=seed, ess=ess, monitor=target.monitor, method=method)
 

@@ -12,6 +12,7 @@ from ..tables import unknown
 from . import card, export, members, plots, storage
 from .account import Account, describe
 from .model import Model
+from .summary import bounds, mode
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -66,7 +67,10 @@ class Fit:
 
     @property
     def converged(self) -> bool:
-        """Whether every target was met: R-hat, ESS, no divergences, and accurate integrals."""
+        """Whether every target was met: R-hat, ESS, no divergences, and accurate integrals.
+
+        An approximation must also be shown to match the posterior, which a point never does.
+        """
         return not self.run.problems
 
     @property
@@ -78,6 +82,11 @@ class Fit:
     def approximate(self) -> bool:
         """Whether the draws come from an approximation to the posterior."""
         return self.run.pareto_k is not None
+
+    @property
+    def is_point(self) -> bool:
+        """Whether this is a MAP fit, whose one draw has no uncertainty."""
+        return self.approximate and self.run.count == 1
 
     @property
     def pareto_k(self) -> float | None:
@@ -128,11 +137,15 @@ class Fit:
         """An ArviZ DataTree with `posterior`, `sample_stats` and `observed_data`."""
         return export.to_datatree(self.run, self.program, self.account.index_names)
 
-    def summary(self, prob: float = ONE_SIGMA) -> "pd.DataFrame":
-        """Return a row per scalar parameter: moments, equal-tailed interval and diagnostics."""
+    def summary(self, prob: float = ONE_SIGMA, *, interval: str = "eti") -> "pd.DataFrame":
+        """Return a row per scalar parameter: mean, median, mode, interval and diagnostics.
+
+        `lo` to `hi` holds `prob`, with equal tails ("eti") or in the shortest span ("hdi").
+        """
         import pandas as pd
 
-        labels, columns = self.statistics(prob)
+        labels, columns = self.statistics(prob, interval)
+        columns["mode"] = [mode(np.float64(a)) for a in scalars(self.run.values)[1]]
         return pd.DataFrame(columns, index=labels)
 
     def members(
@@ -198,17 +211,18 @@ class Fit:
         """Write one netCDF file. An older file at `path` is replaced only by a complete one."""
         storage.save(self, path)
 
-    def statistics(self, prob: float) -> tuple[list[str], dict[str, Any]]:
-        """Return the labels and columns of `summary` without importing pandas."""
+    def statistics(self, prob: float, interval: str = "eti") -> tuple[list[str], dict[str, Any]]:
+        """Return the labels and all but the last column of `summary`, without importing pandas."""
         _, arrays = scalars(self.run.values)
-        levels = np.insert(members.interval(prob), 0, 0.5)
         rows = [
-            [a.mean(), a.std(ddof=a.size > 1), *np.quantile(a, levels)]
+            [a.mean(), a.std(ddof=a.size > 1), np.median(a), *bounds(a, prob, interval)]
             for a in map(np.float64, arrays)
         ]
         columns = dict(
             zip(["mean", "sd", "median", "lo", "hi"], np.reshape(rows, (-1, 5)).T, strict=True)
         )
+        if self.is_point:
+            columns |= dict.fromkeys(["sd", "lo", "hi"], np.full(len(rows), np.nan))
         diagnostics = self.run.diagnostics
         columns |= {name: getattr(diagnostics, name) for name in ("ess_bulk", "ess_tail", "r_hat")}
         return diagnostics.labels, columns

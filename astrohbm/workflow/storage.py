@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 LIBRARIES = ("jax", "numpyro", "numpy", "scipy", "arviz-base")
 CHECKED_DRAWS = 8
+LARGEST = 1e300  # stands for infinity, which JSON lacks
 # Everything that a file may rebuild. The zoo adds its own classes when it is imported.
 CLASSES: dict[str, type] = {
     kind.__name__: kind
@@ -45,6 +46,7 @@ def save(fit: "Fit", path: str | os.PathLike[str]) -> None:
         "seconds": fit.seconds,
         "level": fit.level,
         "method": fit.run.method,
+        "pareto_k": None if fit.pareto_k is None else min(fit.pareto_k, LARGEST),
         "problems": fit.run.problems,
         "sites": list(fit.run.values),
         "account": fit.account._asdict(),
@@ -109,6 +111,8 @@ def read(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Any], dict[str, n
     values = {name: tree["posterior"][stored_name(name)].values for name in record["sites"]}
     stats = {name: array.values for name, array in tree["sample_stats"].data_vars.items()}
     run = Run(values, stats, diagnose(values), record["method"], record["problems"])
+    if (k := record.get("pareto_k")) is not None:
+        run.pareto_k = k if k < LARGEST else np.inf
     return tree, record, arrays, run
 
 
