@@ -170,12 +170,12 @@ def test_the_highest_of_many_modes_is_found():
         assert fit.converged and fit["rate"].mean() == pytest.approx(6.1, abs=0.03)
 
 
-def test_separate_modes_fail_the_verdict():
+def test_separate_modes_fail_the_verdict_of_nuts():
     def model():
         sample("y", dist.Normal(sample("x", dist.Normal(0.0, 10.0)) ** 2, 1.0), obs=25.0)
 
-    with pytest.warns(ahb.ConvergenceWarning, match="separate modes"):
-        fit = ahb.fit(model, seed=0)
+    with pytest.warns(ahb.ConvergenceWarning, match="separate modes.*Leave method out"):
+        fit = ahb.fit(model, seed=0, method="nuts")
     assert not fit.converged and "NOT CONVERGED" in repr(fit)
 
 
@@ -191,6 +191,9 @@ def test_a_wall_is_retried_and_then_reported():
 
     with pytest.warns(ahb.ConvergenceWarning, match="diverged, even with the smallest steps"):
         assert not ahb.fit(model, seed=0).converged
+    fit = ahb.fit(model, seed=0, method="smc", ess=5000)  # as the warning suggests
+    assert fit.converged
+    assert_quantiles(fit["x"], stats.truncnorm(-0.3, np.inf).cdf, 4000)
 
 
 def test_the_time_budget_ends_a_fit():

@@ -13,6 +13,7 @@ from ..inference.mixture import log_sum
 from ..inference.mode import explore
 from ..inference.target import Target
 from . import card, integration
+from .exclusions import log_prior_mass
 from .fitting import ConvergenceWarning, check_options
 from .model import Model
 from .priors import Prior
@@ -95,6 +96,7 @@ def log_evidence(fit: Fit, *, seed: int | None = None, max_seconds: float = 900)
             f"The prior on {', '.join(improper)} is improper, so there is no evidence. Give it "
             "one that integrates to 1, such as dist.Uniform or dist.Normal."
         )
+    log_mass, mass_error = log_prior_mass(program, seed)
     rng = np.random.default_rng([seed, 1])  # not the stream that made the draws
     with Monitor(max_seconds, progress=None) as monitor:
         target = Target(program, monitor)
@@ -105,11 +107,13 @@ def log_evidence(fit: Fit, *, seed: int | None = None, max_seconds: float = 900)
             )
         run, (log_z, error, problems) = _integral(target, fit, rng)
     shift, uncertainty = _quadrature(program, run, fit.level)
-    variance = error**2 + uncertainty**2 + sum(integration.noise(program, run).values())
+    noise = math.sqrt(sum(integration.noise(program, run).values()))
     if problems:
         message = " ".join(["The evidence is not reliable.", *problems])
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
-    return Evidence(log_z + shift, math.sqrt(variance), tuple(problems))
+    return Evidence(
+        log_z + shift - log_mass, math.hypot(error, uncertainty, noise, mass_error), tuple(problems)
+    )
 
 
 def _integral(target: Target, fit: Fit, rng: np.random.Generator) -> tuple[Run, Integral]:
