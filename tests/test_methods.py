@@ -164,7 +164,7 @@ def test_map_says_when_there_is_no_peak():
         ahb.fit(*case("eight schools"), seed=0, method="map")
 
 
-@pytest.mark.parametrize("method", ["smc", "laplace", "variational", "map"])
+@pytest.mark.parametrize("method", ["smc", "variational", "map"])
 def test_the_time_budget_ends_every_method(method):
     with warnings.catch_warnings(action="ignore", category=ahb.ConvergenceWarning):
         fit = ahb.fit(*case("curved and bounded"), seed=0, method=method, max_seconds=1e-4)
@@ -176,6 +176,8 @@ def test_methods_that_cannot_run():
         ahb.fit(rate, np.array([1]), method="laplas")
     with pytest.raises(ValueError, match="limited to 200 parameters"):
         ahb.fit(lambda: sample("x", dist.Normal().expand([201])), method="smc")
+    with pytest.raises(ValueError, match="No smooth peak.*max_seconds"):
+        ahb.fit(*case("curved and bounded"), seed=0, method="laplace", max_seconds=1e-4)
     with pytest.raises(ValueError, match="No smooth peak"):
         flat = dist.ImproperUniform(dist.constraints.real, (), ())
         ahb.fit(lambda: sample("x", flat), seed=0, method="laplace")

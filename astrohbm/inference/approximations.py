@@ -16,48 +16,56 @@ from .program import Call
 from .run import CHAINS, Run
 from .target import Target
 
+APPROXIMATIONS = ("map", "laplace", "variational")
 MAX_PARETO_K = 0.7
 MAX_SHIFT = 0.1  # of a mean or sd on reweighting, in units of that sd
 MIN_DRAWS = 4000  # fewer leave the Pareto k too noisy
 REMEDY = "Leave method out for exact draws."
+UNSETTLED = (
+    "The search found no end: the density was still rising, as it does when a posterior is "
+    "improper or the scale of a hierarchical prior shrinks to zero. The result means nothing."
+)
 
 
-def laplace(target: Target, modes: list[Mode], ess: float, rng: np.random.Generator) -> Run:
-    """Draw from the Gaussian with the curvature at the heaviest mode."""
-    if not modes:
-        raise ValueError(
-            f"No smooth peak was found, so there is no Laplace approximation. {REMEDY}"
-        )
-    return _judged(target, polish(target, modes[0]), modes, ess, rng, "the Laplace approximation")
-
-
-def gaussian_variational(
-    target: Target, modes: list[Mode], starts: np.ndarray, ess: float, rng: np.random.Generator
+def approximate(
+    method: str,
+    target: Target,
+    modes: list[Mode],
+    starts: np.ndarray,
+    ess: float,
+    rng: np.random.Generator,
 ) -> Run:
-    """Draw from the Gaussian that maximises the evidence lower bound."""
-    start = modes[0] if modes else Mode(starts[0], 0.1 * np.eye(target.size), np.nan)
-    gaussian, settled = variational.optimise(target, start, rng)
-    run = _judged(target, gaussian, modes, ess, rng, "a variational approximation")
+    """Fit by one of `APPROXIMATIONS`, given what the search for modes found."""
+    monitor, settled = target.monitor, True
+    if method == "map":
+        run, settled = _peak(target, modes, starts, rng)
+    elif method == "variational":
+        start = modes[0] if modes else Mode(starts[0], 0.1 * np.eye(target.size), np.nan)
+        gaussian, settled = variational.optimise(target, start, rng)
+        run = _judged(target, gaussian, modes, ess, rng, "a variational approximation")
+    elif modes:
+        gaussian = polish(target, modes[0])
+        run = _judged(target, gaussian, modes, ess, rng, "the Laplace approximation")
+    else:
+        remedy = monitor.complaint if monitor.out_of_time else REMEDY
+        raise ValueError(f"No smooth peak was found for a Laplace approximation. {remedy}")
     if not settled:
-        run.problems.append("The optimiser had not come to rest when its budget ended.")
+        run.problems.append(monitor.complaint if monitor.out_of_time else UNSETTLED)
     return run
 
 
-def peak(target: Target, modes: list[Mode], starts: np.ndarray, rng: np.random.Generator) -> Run:
-    """Return the highest point of the density in the user's parameters, as a single draw."""
+def _peak(
+    target: Target, modes: list[Mode], starts: np.ndarray, rng: np.random.Generator
+) -> tuple[Run, bool]:
+    """Return the highest point of the density in the user's parameters, and whether it is one."""
     homes = modes or [Mode(start, np.eye(target.size), np.nan) for start in starts]
     height, point, settled = max((_ascend(target, home) for home in homes), key=lambda f: f[0])
     values = {name: value[None] for name, value in target.values(point[None]).items()}
     stats = {"lp": np.full((1, 1), height), "diverging": np.zeros((1, 1), bool)}
     problems = [f"This is one point, the posterior's peak, and has no uncertainties. {REMEDY}"]
-    if not settled:
-        problems.append(
-            "The density was still rising where the search ended, as it does without limit when "
-            "the scale of a hierarchical prior shrinks to zero. The point means nothing."
-        )
     # One point has no weights, so report how well a Gaussian at the mode would do.
     k = tail_shape(_weighed(target, modes[0], MIN_DRAWS, rng)[2]) if modes else math.inf
-    return Run(values, stats, diagnose(values), "MAP", problems, k)
+    return Run(values, stats, diagnose(values), "MAP", problems, k), settled
 
 
 def _ascend(target: Target, home: Mode) -> tuple[float, np.ndarray, bool]:

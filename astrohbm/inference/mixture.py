@@ -24,6 +24,12 @@ class Mixture:
         norm -= self.size / 2 * np.log(dof * np.pi)
         self._log_peaks = np.log(self.weights) - np.linalg.slogdet(frames)[1] + norm
 
+    def plus(self, share: float, other: "Mixture") -> "Mixture":
+        """Return this mixture with `share` of its weight given to the components of `other`."""
+        weights = np.append((1 - share) * self.weights, share * other.weights)
+        centres, frames = np.vstack([self.centres, other.centres]), [*self.frames, *other.frames]
+        return Mixture(weights, centres, np.array(frames), self.dof)
+
     def log_parts(self, points: np.ndarray) -> np.ndarray:
         """Return each component's weighted log density, of shape (component, point)."""
         squares, step = np.empty((len(self.centres), len(points))), 1 + BLOCK // points.size

@@ -51,6 +51,10 @@ class Monitor:
     def out_of_time(self) -> bool:
         return self.seconds > self.max_seconds
 
+    @property
+    def complaint(self) -> str:
+        return f"The budget of {self.max_seconds:g} s ended. Try a larger max_seconds=."
+
     def map(self, work: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
         """Return `work(item)` for every item, computed on all cores."""
         return list(self._pool.map(work, items))

@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from . import approximations, tempering
+from . import tempering
 from .adaptation import Hamiltonian
+from .approximations import APPROXIMATIONS, approximate
 from .diagnostics import MAX_R_HAT, diagnose
 from .independence import Independence
 from .mode import MAX_SIZE, MAX_SIZE_BY_VALUES, Mode, distinct, explore, separate
@@ -16,7 +17,6 @@ from .run import CHAINS, Draws, Run
 from .target import Target
 from .tempering import Tempered
 
-APPROXIMATIONS = ("map", "laplace", "variational")
 METHODS = ("auto", "nuts", "smc", *APPROXIMATIONS)
 MAX_DRAWS_PER_ESS = 100
 MAX_SIZES = {"smc": tempering.MAX_SIZE, "laplace": MAX_SIZE, "variational": MAX_SIZE}
@@ -66,12 +66,8 @@ def sample(
     if modes and preview:
         offsets = np.random.default_rng(seed).uniform(-1.5, 1.5, (16, target.size))
         preview(target.values(modes[0].point + offsets @ modes[0].frame.T))
-    if method == "map":
-        return approximations.peak(target, summits, starts, rng)
-    if method == "laplace":
-        return approximations.laplace(target, summits, ess, rng)
-    if method == "variational":
-        return approximations.gaussian_variational(target, summits, starts, ess, rng)
+    if method in APPROXIMATIONS:
+        return approximate(method, target, summits, starts, ess, rng)
 
     def tempered() -> Run:
         target.centring = None  # the other sampler may have had its turn
@@ -198,9 +194,7 @@ def _problems(run: Run, ess: float, shortfall: float, expired: Monitor | None) -
             " For a wall that must stay, use method='smc'."
         )
     if shortfall > 1 and expired:
-        problems.append(
-            f"The budget of {expired.max_seconds:g} s ended. Try a larger max_seconds=."
-        )
+        problems.append(expired.complaint)
     elif shortfall > 1 and not divergences:
         problems.append(
             f"The chains mix too slowly to converge within {MAX_DRAWS_PER_ESS} draws per effective "

@@ -14,7 +14,9 @@ MAX_SWEEPS = 20  # at one temperature
 SLOW_SWEEPS = 8  # after this many, gradients are worth their compilation
 MAX_STAGES = 1000
 KEPT = 0.5  # the share of the particles that each reweighting leaves effective
-MODE_SHARE, BROAD_SHARE = 0.15, 0.05  # of proposals: from known modes, and from far around
+WARM = 0.25  # the power that maps the tails; nearer 1 for many parameters
+BROAD_SHARE, MODE_SHARE, WARM_SHARE, PATCH_SHARE = 0.05, 0.12, 0.25, 0.06  # of the proposals
+PATCHES = 3
 
 
 class Tempered:
@@ -34,18 +36,24 @@ class Tempered:
         count = int(np.clip(16 * target.size * max(len(modes), 2), PARTICLES, 4 * PARTICLES))
         target.monitor.stage("tempering", 0)
         self.swarm = swarm = Swarm(target, starts, count, rng)
-        for stage in range(1, MAX_STAGES + 1):
-            self._reweigh(hurry=stage == MAX_STAGES or target.monitor.out_of_time)
-            self._mix()
-            if swarm.power == 1:
-                break
-        self._survey()
+        self._dof = 4.0 + target.size
+        # A mixture fitted to the posterior ends where its draws do, and chains guided by it alone
+        # lose the far tails unnoticed. So it is joined by one from a warmer stage, and patched.
+        self._cool((1 + target.size / 20) / (1 / WARM + target.size / 20))
+        warm = self._survey()
+        self._cool(1.0)
+        points = self._survey()
         if target.dependent.any():  # strong data turn a non-centred hierarchy into a funnel
-            points, self.modes = target.recentre(swarm.particles.points), []
             self._refit(points)
-            swarm.particles = swarm.evaluate(points)
-            self._survey()
-        self._survey()
+            points = self._survey()
+            both = target.recentre(np.concatenate([points, warm]), slice(len(points)))
+            (points, warm), self.modes = np.split(both, [len(points)]), []
+        self._refit(points)
+        swarm.particles = swarm.evaluate(points[-count:])
+        self._refit(self._survey())
+        swarm.guide(swarm.mixture.plus(WARM_SHARE, fit_mixture(warm, self._dof)))
+        for _ in range(PATCHES):
+            self._patch(np.concatenate([self._survey(), warm]))
         swarm.particles = swarm.particles.at(rng.choice(count, self.paths, replace=False))
 
     def advance(self, count: int) -> Draws:
@@ -68,18 +76,25 @@ class Tempered:
                 self.swarm.sweep()
         return upgraded
 
-    def _reweigh(self, hurry: bool) -> None:
-        """Raise the power as far as leaves enough of the particles, and resample them."""
+    def _cool(self, goal: float) -> None:
+        for stage in range(1, MAX_STAGES + 1):
+            self._reweigh(goal, hurry=stage == MAX_STAGES or self.target.monitor.out_of_time)
+            self._mix()
+            if self.swarm.power == goal:
+                break
+
+    def _reweigh(self, goal: float, hurry: bool) -> None:
+        """Raise the power towards `goal` as far as leaves enough of the particles, and resample them."""
         swarm = self.swarm
         gains = swarm.particles.log_density - swarm.particles.log_start
-        gains, rise = np.maximum(gains - gains.max(), -1e100), 1 - swarm.power
+        gains, rise = np.maximum(gains - gains.max(), -1e100), goal - swarm.power
 
         def enough(rise: float) -> bool:
             weights = np.exp(rise * gains)
             return bool(weights.sum() ** 2 > KEPT * len(gains) * (weights**2).sum())
 
         if hurry or enough(rise):
-            swarm.power = 1.0
+            swarm.power = goal
         else:
             low, high = 1e-110, rise
             for _ in range(16):
@@ -100,26 +115,32 @@ class Tempered:
             if sweep == SLOW_SWEEPS:
                 self.swarm.use_gradients()
 
-    def _survey(self) -> None:
-        """Refit to several sweeps together, which show the tails and the lighter modes."""
-        if not self.target.monitor.out_of_time:
-            self._refit(np.concatenate([self.swarm.sweep().points for _ in range(3)]))
+    def _survey(self) -> np.ndarray:
+        """Return the points of several sweeps, which together show tails and light modes."""
+        sweeps = 1 if self.target.monitor.out_of_time else 3
+        return np.concatenate([self.swarm.sweep().points for _ in range(sweeps)])
 
     def _refit(self, points: np.ndarray) -> None:
         """Fit the mixture, and add the known modes, which may be too narrow for any particle."""
-        size, power = self.target.size, self.swarm.power
-        fitted, (centre, frame) = fit_mixture(points, 4.0 + size), moments(points)
-        weights = [*fitted.weights, BROAD_SHARE]
-        centres, frames = [*fitted.centres, centre], [*fitted.frames, (1 + 2 / size) * frame]
-        for mode in self.modes:
-            axes, widths, _ = np.linalg.svd(mode.frame)
-            precision = power / widths**2 + (1 - power) / (1 + mode.point**2 @ axes**2)
-            weights.append(MODE_SHARE / len(self.modes))
-            centres.append(mode.point)
-            frames.append(axes / np.sqrt(precision))
-        self.swarm.guide(
-            Mixture(np.array(weights), np.array(centres), np.array(frames), fitted.dof)
+        size, power, dof = self.target.size, self.swarm.power, self._dof
+        centre, frame = moments(points)
+        mixture = fit_mixture(points, dof).plus(
+            BROAD_SHARE, Mixture(np.ones(1), centre[None], (1 + 2 / size) * frame[None], dof)
         )
+        if self.modes:
+            centres = np.array([mode.point for mode in self.modes])
+            axes, widths, _ = np.linalg.svd([mode.frame for mode in self.modes])
+            start = 1 / (1 + np.einsum("ki,kij->kj", centres**2, axes**2))  # its rough precision
+            frames = axes / np.sqrt(power / widths**2 + (1 - power) * start)[:, None]
+            mixture = mixture.plus(MODE_SHARE, Mixture(np.ones(len(centres)), centres, frames, dof))
+        self.swarm.guide(mixture)
+
+    def _patch(self, points: np.ndarray) -> None:
+        """Add components at those of `points` that the mixture proposes too seldom."""
+        mixture = self.swarm.mixture
+        neglect = self.target.log_density(points) - mixture.log_density(points)
+        worst = points[np.sort(np.argsort(neglect)[-len(points) // 50 :])]
+        self.swarm.guide(mixture.plus(PATCH_SHARE, fit_mixture(worst, self._dof)))
 
 
 def _forgotten(before: Particles, after: Particles) -> bool:
