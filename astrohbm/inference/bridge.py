@@ -81,7 +81,7 @@ def integrate(target: Target, run: Run, modes: list[Mode], rng: np.random.Genera
     target.centring = None
     summits = target.values(np.array([mode.point for mode in modes])) if modes else {}
     labelled = find_labels(target, values)
-    log_copies = sum(math.lgamma(labels.count + 1) for labels in labelled)
+    log_copies = sum(math.lgamma(labels.size + 1) for labels in labelled)
 
     def ordered(values: Mapping[str, np.ndarray]) -> np.ndarray:
         for labels in labelled:

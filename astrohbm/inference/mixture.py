@@ -78,7 +78,8 @@ def fit_mixture(points: np.ndarray, dof: float) -> Mixture:
     resolved, and a curved ridge becomes a chain of components.
     """
     stride = 1 + (len(points) - 1) // max(MAX_FITTED, 100 * points.shape[1])
-    waiting, parts = [points[::stride]], []
+    waiting = [points[::stride]]
+    parts: list[np.ndarray] = []
     while waiting:
         part = waiting.pop(0)
         room = len(waiting) + len(parts) + 2 <= MAX_COMPONENTS

@@ -20,16 +20,16 @@ Values = Mapping[str, np.ndarray]
 
 
 class Labels(NamedTuple):
-    """The axis of each site's draws that runs over `count` components, and what orders them."""
+    """The axis of each site's draws that runs over `size` components, and what orders them."""
 
     axes: dict[str, int]
-    count: int
+    size: int
     key: int = 0
 
     def features(self, values: Values) -> np.ndarray:
         """Return the components' parameters, of shape (draw, component, feature)."""
         moved = (np.moveaxis(values[name], axis, 1) for name, axis in self.axes.items())
-        return np.concatenate([v.reshape(len(v), self.count, -1) for v in moved], axis=2)
+        return np.concatenate([v.reshape(len(v), self.size, -1) for v in moved], axis=2)
 
     def order(self, values: Values) -> np.ndarray:
         return np.argsort(self.features(values)[..., self.key], axis=1)
@@ -70,7 +70,7 @@ def find_labels(target: Target, values: Values) -> list[Labels]:
 
 def _symmetric(target: Target, values: Values, choices: list[Labels]) -> np.ndarray:
     """Test a swap and a cycle, which generate every permutation, on the first and last draw."""
-    plain = np.arange(choices[0].count)
+    plain = np.arange(choices[0].size)
     orders = np.repeat([plain, [1, 0, *plain[2:]], np.roll(plain, 1)], 2, axis=0)
     few = {name: values[name][[0, -1] * 3] for name in target.slices}
     trials = [labels.permuted(few, orders) for labels in choices]

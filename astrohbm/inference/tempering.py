@@ -84,7 +84,7 @@ class Tempered:
                 break
 
     def _reweigh(self, goal: float, hurry: bool) -> None:
-        """Raise the power towards `goal` as far as leaves enough of the particles, and resample them."""
+        """Raise the power towards `goal` as far as leaves enough particles, and resample."""
         swarm = self.swarm
         gains = swarm.particles.log_density - swarm.particles.log_start
         gains, rise = np.maximum(gains - gains.max(), -1e100), goal - swarm.power
@@ -147,4 +147,4 @@ def _forgotten(before: Particles, after: Particles) -> bool:
     """Whether nearly every particle has moved, and their order in height has been shuffled."""
     ranks = [np.argsort(np.argsort(p.log_density - p.log_start)) for p in (before, after)]
     still = np.mean((before.points == after.points).all(axis=1))
-    return bool(np.corrcoef(*ranks)[0, 1] < 0.4 and still < 0.1)
+    return bool(np.corrcoef(ranks)[0, 1] < 0.4 and still < 0.1)

@@ -25,7 +25,7 @@ def optimise(target: Target, start: Mode, rng: np.random.Generator) -> tuple[Mod
     gaussian, settled = start, False
     for _ in range(MAX_ROUNDS):
         gaussian, change = _round(target, gaussian, RATE, PAIRS, rng)
-        settled = change < SETTLED * target.size
+        settled = change < SETTLED * target.size and not target.monitor.out_of_time
         if settled or target.monitor.out_of_time or not np.abs(gaussian.frame).max() < 1e30:
             break
     if settled:  # smaller steps and more draws remove the search's own noise
