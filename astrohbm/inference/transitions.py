@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from numpyro.infer.hmc_util import IntegratorState, build_tree, velocity_verlet
 
+from . import keys
+
 MAX_DEPTH = 10
 MAX_STEPS = 64
 DIVERGENT = 1000.0  # a rise in energy, as in NumPyro
@@ -38,7 +40,7 @@ def nuts(
         start,
         jnp.ones_like(start.z),
         step,
-        jax.random.wrap_key_data((luck * 2**32).astype(jnp.uint32), impl="threefry2x32"),
+        keys.from_uniforms(luck),
         max_delta_energy=DIVERGENT,
         max_tree_depth=(jnp.where(step > 0, MAX_DEPTH, 1), MAX_DEPTH),
     )
