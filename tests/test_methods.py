@@ -119,6 +119,7 @@ def test_a_skewed_posterior_gets_its_own_gaussian_and_no_verdict(method, tmp_pat
     assert not fit.converged and "APPROXIMATE, NOT CONVERGED" in repr(fit)
     fit.save(tmp_path / "fit.nc")
     loaded = ahb.load(tmp_path / "fit.nc")
+    assert loaded.idata["posterior"].attrs["approximation"] == fit.method
     assert loaded.pareto_k == fit.pareto_k > 0.3 and repr(loaded) == repr(fit)
 
 

@@ -53,6 +53,9 @@ def to_datatree(run: Run, program: Program, index_names: dict[str, list[str]]) -
     )
     for group in tree.children.values():
         group.attrs.update(inference_library="astrohbm", inference_library_version=__version__)
+    # ArviZ's own diagnostics would pass an approximation, so its draws carry the label.
+    if run.pareto_k is not None:
+        tree["posterior"].attrs.update(approximation=run.method, pareto_k=run.pareto_k)
     return tree
 
 
