@@ -14,7 +14,6 @@ from scipy.special import logsumexp
 
 import astrohbm as ahb
 from astrohbm import zoo
-from astrohbm.catalogs import Marginal
 from astrohbm.workflow import Prior
 from astrohbm.workflow.evidence import log_evidence, scaled_priors
 
@@ -103,30 +102,16 @@ def test_missing_observations_add_nothing():
     assert_evidence(fit, stats.multivariate_t(shape=2 * np.eye(3), df=6).logpdf([1, -3, 0.5]))
 
 
-class Positive(Marginal):
-    support = dist.constraints.real
+def test_a_factor_that_is_part_of_the_prior_is_renormalised():
+    def model(low):
+        mean = sample("mean", dist.Uniform(low, 5.0))
+        numpyro.factor("positive_prior", jnp.where(mean > 0, 0.0, -jnp.inf))
+        sample("y", dist.Normal(mean, 0.3), obs=2.5)
 
-    def __init__(self, mean):
-        self.mean_ = mean
-        super().__init__()
-
-    @property
-    def allowed(self):
-        return self.mean_ > 0
-
-    def log_prob(self, value):
-        return jnp.where(self.allowed, dist.Normal(self.mean_, 0.3).log_prob(value), -jnp.inf)
-
-
-@pytest.mark.parametrize("by", ["block", "factor"])
-def test_an_excluded_region_renormalises_the_prior(by):
-    def model():
-        mean = sample("mean", dist.Uniform(-15.0, 5.0))
-        if by == "factor":
-            numpyro.factor("positive_prior", jnp.where(mean > 0, 0.0, -jnp.inf))
-        sample("y", Positive(mean) if by == "block" else dist.Normal(mean, 0.3), obs=2.5)
-
-    assert_evidence(ahb.fit(model, seed=0, method="smc"), -np.log(5))
+    assert_evidence(ahb.fit(model, np.array(-15.0), seed=0, method="smc"), -np.log(5))
+    fit = ahb.fit(model, np.array(-1e5), seed=0, method="smc")
+    with pytest.raises(ValueError, match="positive_prior leaves too little"):
+        ahb.evidence(fit)
 
 
 def line_evidence(data, cov):

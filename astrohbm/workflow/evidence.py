@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..inference import Monitor, Program, Run, is_reported, sample, tempering
+from ..inference import Monitor, Run, is_reported, sample, tempering
 from ..inference.bridge import GOAL, Integral, integrate
 from ..inference.mixture import log_sum
 from ..inference.mode import explore
@@ -106,7 +106,7 @@ def log_evidence(fit: Fit, *, seed: int | None = None, max_seconds: float = 900)
                 f"{MAX_SIZE:,}. Integrate per-object parameters out with a catalog block."
             )
         run, (log_z, error, problems) = _integral(target, fit, rng)
-    shift, uncertainty = _quadrature(program, run, fit.level)
+        shift, uncertainty = _quadrature(target, run, fit.level)
     noise = math.sqrt(sum(integration.noise(program, run).values()))
     if problems:
         message = " ".join(["The evidence is not reliable.", *problems])
@@ -137,18 +137,23 @@ def _runs(target: Target, fit: Fit, rng: np.random.Generator) -> Iterator[Run]:
         yield sample(target.program, seed=seed, ess=ess, monitor=target.monitor, method=method)
 
 
-def _quadrature(program: Program, run: Run, level: int) -> tuple[float, float]:
+def _quadrature(target: Target, run: Run, level: int) -> tuple[float, float]:
     """Return how finer integrals over true values change ln Z, and the error that remains.
 
     An offset in ln L that is the same everywhere leaves a fit alone, but enters the evidence.
     """
-    if not integration.approximate_sites(program):
+    if not integration.approximate_sites(target.program):
         return 0.0, 0.0
-    draws, total = run.subset(run.spaced(CORRECTED_DRAWS)), np.zeros(1)
+    points, target.centring = np.zeros((1, 0)), None
+    if target.size:
+        points = target.locate(run.subset(run.spaced(CORRECTED_DRAWS)))[0]
+        points = points[np.isfinite(points).all(axis=1)]
+    first = last = target.log_density(points)
     while True:
-        change = integration.finer_by(program, draws)[0]
-        total, level = total + change, level + 1
-        if abs(change.mean()) < 2 * GOAL or level > integration.MAX_LEVEL:
-            error = math.hypot(change.mean() / 2, total.std() / math.sqrt(len(total)))
-            return float(log_sum(total)) - math.log(len(total)), error
-        program = integration.refined(program, level)
+        level += 1
+        finer = Target(integration.refined(target.program, level), target.monitor)
+        heights = finer.log_density(points)
+        change, last = np.mean(heights - last), heights
+        if abs(change) < 2 * GOAL or level > integration.MAX_LEVEL:
+            error = math.hypot(change / 2, np.std(last - first) / math.sqrt(len(points)))
+            return float(log_sum(last - first)) - math.log(len(points)), error

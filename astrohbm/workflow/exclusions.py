@@ -4,12 +4,11 @@ import math
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
 from numpyro.distributions import Unit
 
-from ..inference import Call, Program, innermost
+from ..inference import Call, Program
 from ..inference.mixture import log_sum
 
 DRAWS = 2**16
@@ -19,21 +18,16 @@ MIN_EFFECTIVE = 25
 def log_prior_mass(program: Program, seed: int) -> tuple[float, float]:
     """Return ln of the prior's integral, and its standard error, from draws of the latent sites.
 
-    It is below zero where a block's `allowed` excludes some parameters, such as universes with no
-    big bang, or where a `numpyro.factor` named `..._prior` reshapes the prior.
+    It is zero unless a `numpyro.factor` named `..._prior` reshapes the prior or excludes a region.
     """
-    sites = {name: program.sites[name] for name in program.names("observed")}
-    factors = [n for n, site in sites.items() if site.family is Unit and n.endswith("_prior")]
-    blocks = [name for name, site in sites.items() if hasattr(site.family, "allowed")]
-    if not (factors or blocks):
+    factors = [n for n, s in program.sites.items() if s.family is Unit and n.endswith("_prior")]
+    if not factors:
         return 0.0, 0.0
 
     def simulate(call: Call, seed: Any) -> Any:
         def one(key: Any) -> Any:
             trace = handlers.trace(handlers.seed(call, key)).get_trace()
-            parts = [trace[name]["fn"].log_prob(trace[name]["value"]).sum() for name in factors]
-            parts += [jnp.log(jnp.all(innermost(trace[n]["fn"]).allowed) * 1.0) for n in blocks]
-            return sum(parts)
+            return sum(trace[name]["fn"].log_prob(trace[name]["value"]).sum() for name in factors)
 
         return jax.lax.map(one, jax.random.split(jax.random.key(seed), DRAWS))
 
@@ -43,7 +37,7 @@ def log_prior_mass(program: Program, seed: int) -> tuple[float, float]:
     squares = np.exp(2 * (log_weights - total)).sum() if total > -np.inf else np.inf
     if not squares < 1 / MIN_EFFECTIVE:
         raise ValueError(
-            f"{', '.join(factors + blocks)} leaves too little of the prior to measure how much. "
+            f"{', '.join(factors)} leaves too little of the prior to measure how much. "
             "Put that constraint in the parameters' own priors."
         )
     return total - math.log(DRAWS), math.sqrt(max(squares - 1 / DRAWS, 0))
