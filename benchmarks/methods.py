@@ -1,4 +1,4 @@
-"""Each `method=` and `evidence`, on posteriors of the kinds in the zoo: `python benchmarks/methods.py`.
+"""Each `method=` and `evidence`, on typical posteriors: `python benchmarks/methods.py`.
 
 Every row is a new process with no compilation cache. "first" is after imports, and "refit" is
 on a new catalog of the same size. `--cpu` gives CPU seconds, for a machine that is busy.
