@@ -10,7 +10,7 @@ import numpyro
 import numpyro.distributions as dist
 import pytest
 from helpers import assert_quantiles, compilations, grid_cdf, pairs
-from known import KNOWN, curved_density
+from known import KNOWN, curved_density, two_modes_case
 from numpyro import sample
 from scipy import optimize, stats
 
@@ -30,16 +30,18 @@ def rate(counts):
 
 @pytest.mark.parametrize("size", [1, 2, 10])
 def test_the_default_weighs_separate_modes_30_to_70(size):
-    program, centres, _ = case("two modes, 2")
-    centres, widths = (
-        np.resize(centres.T, (size, 2)).T,
-        np.array([[0.3], [0.5 if size < 3 else 0.3]]),
-    )
-    fits = [ahb.fit(program, centres, widths, seed=seed) for seed in range(8)]
+    program, args, _ = two_modes_case(size)  # the lighter mode is the narrower, and drains little
+    fits = [ahb.fit(program, *args, seed=seed) for seed in range(8)]
     assert all(fit.converged and fit.method == "tempered SMC" for fit in fits)
     assert not fits[0].approximate and fits[0].pareto_k is None
     shares = np.array([np.mean(fit["x"][:, 0] < 0) for fit in fits])
     assert np.abs(shares - 0.3).max() < 0.05 and abs(shares.mean() - 0.3) < 0.015
+
+
+def test_starts_find_a_lighter_mode_that_no_symmetry_points_to():
+    program, _, widths = case("two modes, 2")
+    fits = (ahb.fit(program, np.array([[9.0, -2], [3, 7]]), widths, seed=s) for s in range(8))
+    assert all(np.mean(fit["x"][:, 0] > 6) == pytest.approx(0.3, abs=0.05) for fit in fits)
 
 
 def test_smc_has_the_tails_of_each_mode_and_repeats_without_compiling(tmp_path):

@@ -13,6 +13,7 @@ MAX_ROUNDS = 4
 CHEAP = 400_000  # data elements × parameters²; beyond this, each start costs noticeable time
 STRIDES = np.array([2.5, 1.0, 0.35, 0.07, 0.005])  # multiples of the Newton step to try
 NEGLIGIBLE = 9.0  # a mode this many e-folds of mass below the best one is ignored
+REACH = 2.5  # of scans for further modes, in the priors' scales
 VALLEY = 3.0  # e-folds below the lower of two modes
 
 
@@ -88,6 +89,9 @@ def explore(
     if not 0 < target.size <= MAX_SIZE or (hierarchical and not insist):
         return [], starts  # the joint mode of many hierarchical parameters says little
     modes, highest = _climb(target, starts, [], thorough=cheap)
+    if len(modes) == 1 and len(rises := _rises(target, modes[0])):
+        modes, height = _climb(target, rises[: least if cheap else 1], modes, thorough=cheap)
+        highest = max(highest, height)
     # Where there is more than one summit, there may be a higher one: look until none is new.
     known = 1
     for _ in range(MAX_ROUNDS if target.size <= MAX_SIZE_BY_VALUES else 0):
@@ -132,6 +136,33 @@ def polish(target: Target, mode: Mode) -> Mode:
             break
         state, mode = (points, heights, frames), Mode(points[0], frames[0], heights[0])
     return mode
+
+
+def _rises(target: Target, mode: Mode) -> np.ndarray:
+    """Return points, highest first, where the density turns up again on lines out from `mode`.
+
+    A narrow mode can drain too little of the prior for any start, yet lie where symmetry puts
+    it: across the priors' centre, or differing in one parameter.
+    """
+    point, grid = mode.point, np.linspace(-REACH, REACH, 12)
+    across = np.append(np.linspace(-REACH, REACH, 47) / max(np.abs(point).max(), 1e-9), -1) - 1
+    lines = [(point, across)]
+    if target.size <= MAX_SIZE_BY_VALUES:
+        lines += [
+            (a, np.append(grid, -z) - z) for a, z in zip(np.eye(target.size), point, strict=True)
+        ]
+    rays = [
+        point + np.outer(side * np.sort(side * steps[side * steps > 0]), direction)
+        for direction, steps in lines
+        for side in (1, -1)
+    ]
+    points = np.concatenate(rays)
+    heights = target.log_density(points)
+    ends = np.cumsum([len(ray) for ray in rays])
+    inner = np.append(np.inf, heights)  # each point's neighbour on the way out
+    inner[ends] = np.inf
+    rising = np.flatnonzero(heights > inner[:-1] + 1)
+    return points[rising[np.argsort(-heights[rising])]]
 
 
 def _climb(
