@@ -16,6 +16,7 @@ from scipy import optimize, stats
 
 import astrohbm as ahb
 from astrohbm import zoo
+from astrohbm.inference.adaptation import Hamiltonian
 from astrohbm.workflow import summary
 
 
@@ -42,6 +43,16 @@ def test_starts_find_a_lighter_mode_that_no_symmetry_points_to():
     program, _, widths = case("two modes, 2")
     fits = (ahb.fit(program, np.array([[9.0, -2], [3, 7]]), widths, seed=s) for s in range(8))
     assert all(np.mean(fit["x"][:, 0] > 6) == pytest.approx(0.3, abs=0.05) for fit in fits)
+
+
+def test_chains_that_all_leave_a_mode_fail_the_verdict(monkeypatch):
+    def start_in_the_best(self, target, modes, *rest, start=Hamiltonian.__init__):
+        start(self, target, modes[:1], *rest)
+
+    monkeypatch.setattr(Hamiltonian, "__init__", start_in_the_best)
+    with pytest.warns(ahb.ConvergenceWarning, match="separate modes"):
+        fit = ahb.fit(*case("two modes, 2"), seed=0, method="nuts")
+    assert np.all(fit["x"] > 0) and len(fit.problems) == 1
 
 
 def test_smc_has_the_tails_of_each_mode_and_repeats_without_compiling(tmp_path):

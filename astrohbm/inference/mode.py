@@ -126,6 +126,18 @@ def separate(target: Target, modes: list[Mode]) -> bool:
     return bool(np.any(floors < lower - VALLEY))
 
 
+def abandoned(modes: list[Mode], points: np.ndarray) -> bool:
+    """Whether a mode with a real share of the mass is the likeliest home of none of `points`."""
+    claims = [
+        mode.log_density - (np.linalg.solve(mode.frame, (points - mode.point).T) ** 2).sum(0) / 2
+        for mode in modes
+    ]
+    visits = np.bincount(np.argmax(claims, axis=0), minlength=len(modes))
+    return any(
+        n == 0 and m.log_mass > modes[0].log_mass - 4 for n, m in zip(visits, modes, strict=True)
+    )
+
+
 def polish(target: Target, mode: Mode) -> Mode:
     """Take Newton's method on from where it was near enough for a sampler."""
     state = mode.point[None], np.array([mode.log_density]), mode.frame[None]

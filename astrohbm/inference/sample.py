@@ -10,7 +10,7 @@ from .adaptation import Hamiltonian
 from .approximations import APPROXIMATIONS, approximate
 from .diagnostics import MAX_R_HAT, diagnose
 from .independence import Independence
-from .mode import MAX_SIZE, MAX_SIZE_BY_VALUES, Mode, distinct, explore, separate
+from .mode import MAX_SIZE, MAX_SIZE_BY_VALUES, Mode, abandoned, distinct, explore, separate
 from .monitor import Monitor
 from .program import Program
 from .run import CHAINS, Draws, Run
@@ -70,11 +70,10 @@ def sample(
         return approximate(method, target, summits, starts, ess, rng)
 
     def tempered() -> Run:
-        target.centring = None  # the other sampler may have had its turn
         return _finish(Tempered(target, summits, starts, rng), ess, most)
 
     def hamiltonian() -> Run:
-        target.centring = None
+        target.centring = None  # tempering may have had its turn
         return _direct(target, modes, starts, rng, ess, most, method == "nuts")
 
     if method == "smc":
@@ -116,7 +115,11 @@ def _direct(
             modes = []  # with many coordinates, a poor curvature is a worse start than none
 
     run = _finish(Hamiltonian(target, modes, starts, easy, rng), ess, most)
-    if len(modes) > 1 and _unmixed(run):
+    target.centring = None
+    # Chains that all leave a mode during warm-up agree with each other, and are wrong.
+    if len(modes) > 1 and (
+        _unmixed(run) or abandoned(modes, target.locate(run.subset(run.spaced(1024)))[0])
+    ):
         run.problems.append(
             f"The posterior has at least {len(modes)} separate modes, and chains do not cross "
             f"between them. {'Leave method out, c' if nuts else 'C'}hoose one with a prior, or "
