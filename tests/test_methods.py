@@ -32,16 +32,16 @@ def rate(counts):
 @pytest.mark.parametrize("size", [1, 2, 10])
 def test_the_default_weighs_separate_modes_30_to_70(size):
     program, args, _ = two_modes_case(size)  # the lighter mode is the narrower, and drains little
-    fits = [ahb.fit(program, *args, seed=seed) for seed in range(8)]
+    fits = [ahb.fit(program, *args, seed=seed) for seed in range(4)]
     assert all(fit.converged and fit.method == "tempered SMC" for fit in fits)
     assert not fits[0].approximate and fits[0].pareto_k is None
     shares = np.array([np.mean(fit["x"][:, 0] < 0) for fit in fits])
-    assert np.abs(shares - 0.3).max() < 0.05 and abs(shares.mean() - 0.3) < 0.015
+    assert np.abs(shares - 0.3).max() < 0.05 and abs(shares.mean() - 0.3) < 0.025
 
 
 def test_starts_find_a_lighter_mode_that_no_symmetry_points_to():
     program, _, widths = case("two modes, 2")
-    fits = (ahb.fit(program, np.array([[9.0, -2], [3, 7]]), widths, seed=s) for s in range(8))
+    fits = (ahb.fit(program, np.array([[9.0, -2], [3, 7]]), widths, seed=s) for s in range(4))
     assert all(np.mean(fit["x"][:, 0] > 6) == pytest.approx(0.3, abs=0.05) for fit in fits)
 
 

@@ -112,7 +112,7 @@ def _split(points: np.ndarray) -> np.ndarray | None:
     """Return which points form one of two Gaussians, if two beat one by more than chance."""
     count, size = points.shape
     fewest = 2 * size + 8
-    if count < 2 * fewest:
+    if len(np.unique(points[:, 0])) < 2 * fewest:
         return None
     centre, frame = moments(points)
     white = (points - centre) @ np.linalg.inv(frame).T

@@ -88,9 +88,9 @@ def explore(
     hierarchical = target.size > MAX_SIZE_BY_VALUES and target.dependent.sum() > 4
     if not 0 < target.size <= MAX_SIZE or (hierarchical and not insist):
         return [], starts  # the joint mode of many hierarchical parameters says little
-    modes, highest = _climb(target, starts, [], thorough=cheap)
+    modes, highest = _climb(target, starts, [], thorough=False)
     if len(modes) == 1 and len(rises := _rises(target, modes[0])):
-        modes, height = _climb(target, rises[: least if cheap else 1], modes, thorough=cheap)
+        modes, height = _climb(target, rises[: least if cheap else 1], modes, thorough=False)
         highest = max(highest, height)
     # Where there is more than one summit, there may be a higher one: look until none is new.
     known = 1
