@@ -29,7 +29,7 @@ def _stream(key: Array, shape: tuple[int, ...]) -> Array:
     return z ^ (z >> 31)
 
 
-def _unused(*_: Array) -> Array:
+def _unused(*_: object) -> Array:
     raise NotImplementedError("These keys only split and give bits.")
 
 
