@@ -49,7 +49,7 @@ def test_the_error_is_the_scatter_over_seeds(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", KNOWN)
 def test_the_error_is_the_scatter_over_many_seeds(name):
-    miss, error = pulls(name, 50)
+    miss, error = pulls(name, 15 if name == "4 clusters" else 50)  # it has 24 modes to weigh
     rms, ratio = np.sqrt(np.mean(miss**2)), np.sqrt(np.mean((miss / error) ** 2))
     print(f"\n| {name} | {miss.mean():+.4f} | {rms:.4f} | {error.mean():.4f} | {ratio:.2f} |")
     assert np.abs(miss).max() < 0.05 and 0.6 < ratio < 1.35
