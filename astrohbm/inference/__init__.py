@@ -6,9 +6,10 @@ from .joint import joint_log_density
 from .monitor import Monitor
 from .program import Call, Program
 from .run import Run
-from .sample import sample
+from .sample import METHODS, sample
 
 __all__ = [
+    "METHODS",
     "Call",
     "Monitor",
     "Program",

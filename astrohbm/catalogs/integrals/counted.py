@@ -129,7 +129,7 @@ def _gamma_nodes(shape: Array, count: int) -> tuple[Array, Array]:
     """Return nodes and log weights for a Gamma of mean 1, as (node, object).
 
     The rule is Gauss-Hermite, in a variable that is close to the Gamma's signed root deviance.
-    `gamma_poisson.split` adapts to each flux as well, and would cost 30 times as much here.
+    `gamma_poisson.split` adapts to each flux as well, which is too slow at every node of a flux.
     """
     z, weights = (part[:, None] for part in np.polynomial.hermite_e.hermegauss(count))
     w = z / jnp.sqrt(shape)

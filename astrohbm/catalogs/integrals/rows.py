@@ -13,7 +13,7 @@ from jax import Array
 from ..._math import log_total, safe_log
 from ..._tree import Tree
 from ...populations import Histogram, Law, Mixture, Product
-from ...populations.quadrature import Axis, Rule, stack
+from ...populations.quadrature import ORDER, Axis, Rule, stack
 from ..normal import LOG_2PI, Matrix
 from ..normal import Factor as Cholesky
 from .factors import Factor, Table
@@ -139,11 +139,10 @@ class Measured(Rows):
             extra + len(getattr(axis, "grid", ()))
             for axis, extra in zip(self.axes, bins, strict=True)
         )
-        sizes = ((6 * (extra + (2 if fine.lean else 9))) << fine.level for extra in knots)
-        backgrounds = any(getattr(axis, "off", None) is not None for axis in self.axes)
-        return (6 << fine.level) ** backgrounds * math.prod(
-            size for size, axis in zip(sizes, self.axes, strict=True) if axis.noisy
-        )
+        sizes = ((ORDER * (extra + (2 if fine.lean else 9))) << fine.level for extra in knots)
+        nodes = math.prod(size for size, axis in zip(sizes, self.axes, strict=True) if axis.noisy)
+        backgrounds = sum(getattr(axis, "off", None) is not None for axis in self.axes)
+        return nodes * (ORDER << fine.level) ** backgrounds
 
     def take(self, index: Any) -> Self:
         return self.replace(
