@@ -106,7 +106,7 @@ class Target:
                 )
                 take = functools.partial(self._take, (np.full(self.size, np.nan), centring))
                 standardised = Standardise(hinted, take, guess=True)
-                total = log_density(standardised, (), {}, {})[0]
+                total = traced_log_density(standardised)[0]
                 found = {name: biject_to(supports[name]).inv(row[name]) for name in given}
                 found |= standardised.coordinates
                 return jnp.hstack([*(found[name].ravel() for name in self.slices), total])
