@@ -6,6 +6,7 @@ from . import catalogs, datasets, populations, selection, zoo
 from ._version import __version__
 from .tables import read_table
 from .workflow import ConvergenceWarning, Fit, fit, load
+from .zoo.detection import detection
 
 # In 32 bits, luminosities overflow and large catalogs give plausible but wrong posteriors.
 jax.config.update("jax_enable_x64", True)
@@ -16,6 +17,7 @@ __all__ = [
     "__version__",
     "catalogs",
     "datasets",
+    "detection",
     "fit",
     "load",
     "populations",

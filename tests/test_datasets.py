@@ -122,6 +122,7 @@ def best_fit(residual, cov, start):
 
 
 @real
+@pytest.mark.slow
 def test_every_checksum_matches():
     for file in registry().values():
         assert len(file.fetch()[1]) == file.size

@@ -60,13 +60,12 @@ def test_kepler_occurrence():
         np.digitize(data[k], e) - 1 for k, e in zip(["period", "radius"], edges, strict=True)
     )
     efficiency = data["efficiency"][cells]
-    print((efficiency == 0).sum(), data["radius"][efficiency == 0])
-    efficiency = np.where((efficiency > 0) & (data["radius"] > 1), efficiency, np.inf)
+    assert list(data["radius"][efficiency == 0]) == [0.53]
+    efficiency = np.where(data["radius"] > 1, efficiency, np.inf)  # leave out the most uncertain
     weights = 1 / efficiency / data["n_stars"]
     occurrence = 100 * np.histogram(data["period"], 6.25 * 2 ** np.arange(5), weights=weights)[0]
     print(occurrence)
-    # Petigura corrects with each star's own transit probability, and this grid with the median.
-    assert_allclose(occurrence, [8.9, 13.7, 15.8, 15.2], rtol=0.3)
+    assert_allclose(occurrence, [8.9, 13.7, 15.8, 15.2], rtol=0.12)
     transit = 0.05061 * (np.sqrt(edges[0][1:] * edges[0][:-1]) / 10) ** (-2 / 3)
     assert_allclose(data["efficiency"], data["completeness"] * transit[:, None], rtol=0.07)
 

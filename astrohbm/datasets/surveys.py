@@ -74,7 +74,8 @@ def batse(short: bool = False) -> Dataset:
         whole={"efficiency": batse_efficiency, "binned": binned},
         notes=[
             "The efficiency holds for the table's long bursts (N50 > 1). Below a flux of 0.1 it "
-            "is small and uncertain, and disagrees with the binned counts."
+            "is small and uncertain. The binned counts are 4% higher than it implies, and in the "
+            "faintest bin 2.7 times."
         ],
     )
 
@@ -116,7 +117,7 @@ def kepler() -> Dataset:
         whole=whole,
         notes=[
             f"{outside.sum()} planets with periods outside the grid are left out, because their "
-            "efficiency is unknown."
+            "efficiency is unknown. One planet's measured radius lies where the efficiency is 0."
         ],
     )
 

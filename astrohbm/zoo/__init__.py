@@ -2,6 +2,7 @@
 
 from ..workflow.storage import CLASSES
 from . import curves
+from .candidates import Candidates
 from .correlated import CorrelatedRegression
 from .counts import Counts
 from .orthogonal import OrthogonalRegression
@@ -9,6 +10,7 @@ from .predictors import Predictors
 from .regression import Regression
 
 __all__ = [
+    "Candidates",
     "CorrelatedRegression",
     "Counts",
     "OrthogonalRegression",
