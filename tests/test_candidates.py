@@ -249,7 +249,7 @@ FLUXES = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("fluxes", "runs"), [("Gamma", 200), ("power law", 50), ("none", 50)])
+@pytest.mark.parametrize(("fluxes", "runs"), [("Gamma", 500), ("power law", 50), ("none", 50)])
 def test_simulated_searches(fluxes, runs):
     truth = {"fraction": 0.15, "flux_mean": 12, "flux_sd": 4 * np.sqrt(3)}
     ranks, false, found, alone, converged = [], [], [], [], 0
