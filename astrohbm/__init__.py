@@ -7,6 +7,7 @@ from ._version import __version__
 from .tables import read_table
 from .workflow import ConvergenceWarning, Fit, fit, load
 from .workflow.evidence import evidence
+from .zoo.detection import detection
 
 # In 32 bits, luminosities overflow and large catalogs give plausible but wrong posteriors.
 jax.config.update("jax_enable_x64", True)
@@ -17,6 +18,7 @@ __all__ = [
     "__version__",
     "catalogs",
     "datasets",
+    "detection",
     "evidence",
     "fit",
     "load",

@@ -1,6 +1,7 @@
 """Per-object likelihoods, and how to integrate against each."""
 
 from .base import Catalog, Marginal
+from .candidates import CandidateCounts
 from .correlated import CorrelatedPairs
 from .errors import Asymmetric, PoissonErrors
 from .fits import read
@@ -14,6 +15,7 @@ from .tabulated import Grid, Samples
 
 __all__ = [
     "Asymmetric",
+    "CandidateCounts",
     "Catalog",
     "CorrelatedPairs",
     "Exact",

@@ -167,7 +167,7 @@ class _Mixture:
 
     def summary(self, name: str, levels: np.ndarray) -> list[np.ndarray]:
         """Return the mean, sd and quantiles of a member, or the mean of a probability."""
-        shift, square, within = self.sums[name]
+        shift, square, within = self.sums[name][:3] / self.sums[name][3]
         mean = self._centres[name] + shift
         if not isinstance(self._first[name], Member):
             return [mean]
@@ -175,7 +175,7 @@ class _Mixture:
         return [mean, sd, *self._quantiles(name, levels[:, None], mean, sd)]
 
     def _draws_needed(self, name: str) -> float:
-        shift, square, within = self.sums[name]
+        shift, square, within = self.sums[name][:3] / self.sums[name][3]
         between = np.maximum(square - shift**2, 0)
         if not isinstance(self._first[name], Member):
             within = 0.25 - between
@@ -187,7 +187,9 @@ class _Mixture:
         for name, value in batch.items():
             mean, variance = _moments(value)
             shift = mean - self._centres[name]
-            sums[name] = np.array([part.sum(axis=0) for part in (shift, shift**2, variance)])
+            chance = getattr(value, "chance", 1.0)  # of the condition under which it holds
+            parts = shift, shift**2, variance, np.ones_like(shift)
+            sums[name] = np.array([(chance * part).sum(axis=0) for part in parts])
         return sums
 
     def _average(self, work: Callable[[dict[str, Any]], dict[str, np.ndarray]]) -> Any:
@@ -220,7 +222,8 @@ class _Mixture:
             if not active.size:
                 break
             here = x[:, active]
-            cdf, density = self._average(functools.partial(_cdf_sums, name, active, here))
+            sums = self._average(functools.partial(_cdf_sums, name, active, here))
+            cdf, density = sums / self.sums[name][3, active]
             probit = ndtri(np.clip(cdf, 1e-15, 1 - 1e-15))
             below = np.where(probit < target, here, low[:, active])
             above = np.where(probit < target, high[:, active], here)

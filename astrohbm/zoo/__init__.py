@@ -3,6 +3,7 @@
 from .. import catalogs, cosmology, populations, selection
 from ..workflow.storage import CLASSES
 from . import curves
+from .candidates import Candidates
 from .correlated import CorrelatedRegression
 from .counts import Counts
 from .orthogonal import OrthogonalRegression
@@ -11,6 +12,7 @@ from .predictors import Predictors
 from .regression import Regression
 
 __all__ = [
+    "Candidates",
     "CorrelatedRegression",
     "Counts",
     "OrthogonalRegression",
@@ -21,8 +23,11 @@ __all__ = [
 ]
 
 # The fixed list from which saved fits are rebuilt. These names are part of the file format.
-CLASSES.update({name: globals()[name] for name in __all__ if name != "curves"})
-CLASSES.update({name: getattr(curves, name) for name in curves.__all__}, Predictors=Predictors)
-for _package in (catalogs, cosmology, populations, selection):
-    _found = {name: getattr(_package, name) for name in _package.__all__}
-    CLASSES.update({name: kind for name, kind in _found.items() if hasattr(kind, "arguments")})
+_exported = [globals()[name] for name in __all__] + [
+    getattr(package, name)
+    for package in (catalogs, cosmology, curves, populations, selection)
+    for name in package.__all__
+]
+CLASSES.update(
+    {kind.__name__: kind for kind in (*_exported, Predictors) if hasattr(kind, "arguments")}
+)
