@@ -2,7 +2,7 @@
 
 import jax
 
-from . import catalogs, populations, selection, zoo
+from . import catalogs, cosmology, populations, selection, zoo
 from ._version import __version__
 from .tables import read_table
 from .workflow import ConvergenceWarning, Fit, fit, load
@@ -15,6 +15,7 @@ __all__ = [
     "Fit",
     "__version__",
     "catalogs",
+    "cosmology",
     "fit",
     "load",
     "populations",

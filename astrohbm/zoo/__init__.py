@@ -2,13 +2,25 @@
 
 from ..workflow.storage import CLASSES
 from . import curves
+from .beams import Beams
 from .correlated import CorrelatedRegression
 from .counts import Counts
+from .hubble import HubbleDiagram
 from .orthogonal import OrthogonalRegression
 from .predictors import Predictors
 from .regression import Regression
+from .supernovae import Supernovae
 
-__all__ = ["CorrelatedRegression", "Counts", "OrthogonalRegression", "Regression", "curves"]
+__all__ = [
+    "Beams",
+    "CorrelatedRegression",
+    "Counts",
+    "HubbleDiagram",
+    "OrthogonalRegression",
+    "Regression",
+    "Supernovae",
+    "curves",
+]
 
 # The fixed list from which saved fits are rebuilt. These names are part of the file format.
 CLASSES.update({name: globals()[name] for name in __all__ if name != "curves"})
