@@ -1,0 +1,5 @@
+"""Differentiable distances."""
+
+from .distances import Cosmology
+
+__all__ = ["Cosmology"]
