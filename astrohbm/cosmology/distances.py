@@ -136,10 +136,13 @@ class Cosmology(Tree):
         return others + dark * self.de_density_scale(z)
 
     def _backend(self, z: Any) -> tuple[Any, Any]:
-        """Return NumPy or JAX, and `z` as an array. Eager JAX would compile every step."""
         z = z if isinstance(z, jax.Array) else np.asarray(z, float)
-        in_jax = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves((self, z)))
-        return jnp if in_jax else np, z
+        return backend(self, z), z
+
+
+def backend(*values: Any) -> Any:
+    """Return JAX if any value holds a JAX array, or else NumPy, which compiles nothing."""
+    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(values)) else np
 
 
 def _sinhc(square: Any, xp: Any) -> Any:
