@@ -1,6 +1,8 @@
 """Simulated supernova surveys and contaminated lines, by brute force and with no astrohbm block."""
 
+import jax
 import numpy as np
+from numpyro import handlers
 from scipy.integrate import cumulative_trapezoid
 
 from astrohbm.selection import Threshold
@@ -86,3 +88,19 @@ def survey(n, seed=0, *, share=0.0, limit=None, systematics=0, dust=0.0, step=0.
     data |= {"systematics": templates} if systematics else {}
     data |= {"host_mass": rng.normal(mass, mass_err), "host_mass_err": mass_err} if step else {}
     return data, main
+
+
+def at(model, values, method):
+    """Return `method(block, observed)` of a model's catalog at the given parameter values."""
+
+    def evaluate(model, values):
+        site = handlers.trace(handlers.substitute(model, values)).get_trace()["measured"]
+        return method(site["fn"], site["value"])
+
+    return jax.device_get(jax.jit(evaluate)(model, values))
+
+
+def member_moments(member):
+    """Return the mean and sd of a block's posterior at one draw."""
+    mean, variance = jax.tree.map(lambda leaf: leaf[None], member).moments()
+    return mean[0], np.sqrt(variance[0])
