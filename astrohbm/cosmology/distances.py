@@ -76,18 +76,25 @@ class Cosmology(Tree):
         if self.Ode0 is None:
             return True
         history = HISTORY.reshape(-1, *[1] * max(map(np.ndim, jax.tree.leaves(self))))
-        return (self._squared_rate(history) > 0).all(axis=0)
+        return (self.squared_efunc(history) > 0).all(axis=0)
 
     def de_density_scale(self, z: Any) -> Any:
         """Return the density of dark energy over that of today."""
         xp, z = self._backend(z)
         return xp.exp(3 * (1 + self.w0 + self.wa) * xp.log1p(z) - 3 * self.wa * z / (1 + z))
 
+    def squared_efunc(self, z: Any) -> Any:
+        """Return (H(z) / H0)², which is negative at redshifts that were never reached."""
+        z = self._backend(z)[1]
+        dark = 1 - self.Om0 - self.Or0 if self.Ode0 is None else self.Ode0
+        others = (1 + z) ** 2 * (self.Ok0 + (1 + z) * (self.Om0 + (1 + z) * self.Or0))
+        return others + dark * self.de_density_scale(z)
+
     def efunc(self, z: Any) -> Any:
         """Return H(z) / H0."""
         xp, z = self._backend(z)
         # The floor keeps values and gradients finite where `has_big_bang` is false.
-        return xp.sqrt(xp.maximum(self._squared_rate(z), 1e-12))
+        return xp.sqrt(xp.maximum(self.squared_efunc(z), 1e-12))
 
     def comoving_distance(self, z: Any) -> Any:
         """Return the line-of-sight comoving distance in Mpc."""
@@ -129,11 +136,6 @@ class Cosmology(Tree):
     def __repr__(self) -> str:
         given = (f"{name}={value}" for name, value in self.arguments().items() if value is not None)
         return f"{type(self).__name__}({', '.join(given)})"
-
-    def _squared_rate(self, z: Any) -> Any:
-        dark = 1 - self.Om0 - self.Or0 if self.Ode0 is None else self.Ode0
-        others = (1 + z) ** 2 * (self.Ok0 + (1 + z) * (self.Om0 + (1 + z) * self.Or0))
-        return others + dark * self.de_density_scale(z)
 
     def _backend(self, z: Any) -> tuple[Any, Any]:
         z = z if isinstance(z, jax.Array) else np.asarray(z, float)

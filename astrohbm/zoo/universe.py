@@ -3,23 +3,22 @@
 from collections.abc import Mapping
 from typing import Any, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import numpyro
-import numpyro.distributions as dist
 
 from ..cosmology import BAODistances, CMBPriors, Cosmology, drag_horizon
 from ..cosmology.summaries import NEFF, TCMB, Summary
 from ..tables import unknown
 from ..workflow import Fit, Model, Prior
 from ..workflow.model import Parameter
+from .big_bang import WithBigBang, allowed_share
 
+# In the order of sampling: with curvature, the range of Om0 depends on the others.
 COSMOLOGIES = {
     "flat_lcdm": ("Om0",),
-    "lcdm": ("Om0", "Ode0"),
+    "lcdm": ("Ode0", "Om0"),
     "flat_wcdm": ("Om0", "w0"),
-    "wcdm": ("Om0", "Ode0", "w0"),
+    "wcdm": ("Ode0", "w0", "Om0"),
     "flat_w0wa": ("Om0", "w0", "wa"),
 }
 # Each parameter's default uniform prior, and a starting value.
@@ -77,10 +76,16 @@ class Cosmological(Model):
         self.guesses = {name: np.asarray(RANGES[name][2]) for name in names}
         self.log_allowed = None
         if "Ode0" in names:
-            allowed = float(_share_with_big_bang({n: self.priors[n] for n in names if n in NAMES}))
+            allowed = float(allowed_share({n: self.priors[n] for n in names if n in NAMES}))
             if not allowed:
                 raise ValueError("These priors allow only universes that had no big bang.")
             self.log_allowed = np.asarray(np.log(allowed))
+
+    def sample(self) -> dict[str, Any]:
+        if self.log_allowed is None:
+            return super().sample()
+        with WithBigBang():
+            return super().sample()
 
     def universe(self, values: Mapping[str, Any]) -> Cosmology:
         """Return the cosmology of one draw. Where H0 is not a parameter, it is 70."""
@@ -151,16 +156,3 @@ def _summaries(external: Any) -> dict[str, Summary]:
             )
         found[names[0]] = item
     return dict(sorted(found.items()))
-
-
-@jax.jit
-def _share_with_big_bang(priors: dict[str, Any]) -> jax.Array:
-    """Return the share of the priors that is left, to ±0.002. An evidence must be divided by it."""
-    values = {}
-    for key, (name, prior) in zip(
-        jax.random.split(jax.random.key(0), 5), priors.items(), strict=False
-    ):
-        prior = prior.distribution({}, ()) if isinstance(prior, Prior) else prior
-        sampled = isinstance(prior, dist.Distribution)
-        values[name] = prior.sample(key, (2**15,)) if sampled else jnp.asarray(prior)
-    return jnp.mean(Cosmology(**values).has_big_bang)
