@@ -6,6 +6,9 @@ from . import catalogs, populations, selection, zoo
 from ._version import __version__
 from .tables import read_table
 from .workflow import ConvergenceWarning, Fit, fit, load
+from .workflow.calibration import calibrate
+from .workflow.comparison import compare
+from .workflow.simulation import simulate
 
 # In 32 bits, luminosities overflow and large catalogs give plausible but wrong posteriors.
 jax.config.update("jax_enable_x64", True)
@@ -14,11 +17,14 @@ __all__ = [
     "ConvergenceWarning",
     "Fit",
     "__version__",
+    "calibrate",
     "catalogs",
+    "compare",
     "fit",
     "load",
     "populations",
     "read_table",
     "selection",
+    "simulate",
     "zoo",
 ]
