@@ -165,6 +165,15 @@ class Fit:
             return self.model.predict(self, *args, **kwargs)
         return export.predictive(self.program.on(*args, **kwargs), self.run, self.seed)
 
+    def check(self, **options: Any) -> Any:
+        """Test the model against the data, and the result against the priors.
+
+        See `astrohbm.workflow.checking.check` for the options and the report.
+        """
+        from .checking import check
+
+        return check(self, **options)
+
     def plot(self, ax: "Axes | None" = None, *, prob: float = ONE_SIGMA) -> "Figure":
         """Draw the model over the data, or a corner plot for a plain NumPyro program."""
         if not isinstance(self.model, Model):
