@@ -87,7 +87,8 @@ class Axis(Tree):
         low, high = jnp.maximum(low, centre - reach * sd), jnp.minimum(high, centre + reach * sd)
         width = jnp.maximum(high - low, 1e-150)
         place, share = (
-            v.reshape(-1, *[1] * width.ndim) for v in _rule(int(self.count * 2.0**level), self.even)
+            v.reshape(-1, *[1] * width.ndim)
+            for v in unit_rule(int(self.count * 2.0**level), self.even)
         )
         point = low + width * place
         log_prior = -0.5 * ((point - mean) ** 2 / variance + jnp.log(variance) + LOG_2PI)
@@ -129,7 +130,7 @@ class Measured(Axis):
 
     def log_like(self, value: Any, true: Array) -> Array:
         low, high = self._widths()
-        offset = (jnp.exp(LN10 * jnp.minimum(true, 100)) if self.log else true) - value
+        offset = self._offset(value, true)
         z = jnp.clip(
             offset / (low if self.high is None else jnp.where(offset > 0, high, low)), -FAR, FAR
         )
@@ -185,6 +186,9 @@ class Measured(Axis):
             noise = size * jnp.where(under, -self.high, self.low)
         return super().sample(key, true) + noise
 
+    def _offset(self, value: Any, true: Array) -> Array:
+        return (jnp.exp(LN10 * jnp.minimum(true, 100)) if self.log else true) - value
+
     def _widths(self) -> tuple[Array, Array]:
         low = jnp.maximum(self.low, self.floor)  # quadrature needs some width, however small
         return low, low if self.high is None else jnp.maximum(self.high, self.floor)
@@ -193,6 +197,20 @@ class Measured(Axis):
         if self.side is None:
             return detected
         return jnp.where(self.side == 0, detected, log_ndtr(self.side * z))
+
+
+class Beyond(Measured):
+    """The chance that a measurement, whose errors may be asymmetric, falls on `side` of a value."""
+
+    closed_form, count = False, 96
+
+    def log_like(self, value: Any, true: Array) -> Array:
+        low, high = self._widths()
+        offset = self._offset(value, true)
+        width = jnp.where(offset > 0, high, low)
+        # The far side of the value is reached only by the tail of one half-normal.
+        tail = jnp.log(2 * width / (low + high)) + log_ndtr(-jnp.minimum(abs(offset) / width, FAR))
+        return jnp.where(self.side * offset < 0, tail, jnp.log1p(-jnp.exp(tail)))
 
 
 class Counted(Axis):
@@ -240,7 +258,7 @@ def _log10(value: Any) -> Array:
     return jnp.log10(jnp.maximum(value, 1e-300))
 
 
-def _rule(count: int, even: bool) -> tuple[np.ndarray, np.ndarray]:
+def unit_rule(count: int, even: bool) -> tuple[np.ndarray, np.ndarray]:
     """Return midpoint or Gauss-Legendre nodes and weights on (0, 1)."""
     if even:
         return (np.arange(count) + 0.5) / count, np.full(count, 1 / count)

@@ -1,6 +1,6 @@
 """Pairs whose errors are correlated between objects."""
 
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,8 @@ from ..populations import Relation
 from ..tables import Columns, plain_covariance
 from .base import Catalog, Marginal
 from .members import NormalMixture
-from .normal import LOG_2PI
+from .normal import LOG_2PI, Residuals
+from .replicas import Replica
 
 MAX_OBJECTS = 5000  # with exact x, when the covariance is diagonalised once
 MAX_DENSE = 2000  # rows of a matrix that must be factorised at every evaluation
@@ -80,7 +81,16 @@ class CorrelatedPairs(Catalog):
         if self.cov is None:
             spectrum, self.rotation = np.linalg.eigh(self.matrix)
             self.spectrum = np.maximum(spectrum, 0)
-            self.rotated = np.column_stack([self.observed, np.ones(len(kept))]).T @ self.rotation
+            self._rotate()
+
+    def with_observed(self, observed: np.ndarray) -> Self:
+        new = super().with_observed(observed)
+        if self.cov is None:
+            new._rotate()
+        return new
+
+    def _rotate(self) -> None:
+        self.rotated = np.column_stack([self.observed, np.ones(len(self))]).T @ self.rotation
 
     def marginal(self, relation: Relation) -> "Correlated":
         """Return the joint distribution of all rows. Observe it outside any plate."""
@@ -118,7 +128,7 @@ class Correlated(Marginal):
             if value is not catalog.observed:
                 rotated = jnp.concatenate([value.T @ catalog.rotation, rotated[2:]])
             (x, y, ones), (intercept, slope) = rotated, relation.curve  # type: ignore[misc]
-            sd = jnp.sqrt(catalog.spectrum + relation.scatter**2)
+            sd = jnp.sqrt(self._spectrum)
             log_y = dist.Normal(intercept * ones + slope * x, sd, validate_args=False).log_prob(y)
             return log_y.sum() + relation.x.log_prob(value[:, 0]).sum()
         log_x, offset, noise, true = self._reduced(value)
@@ -128,9 +138,41 @@ class Correlated(Marginal):
             log_x - 0.5 * (white @ white + len(white) * LOG_2PI) - jnp.log(jnp.diag(factor)).sum()
         )
 
+    def pointwise(self, value: Array) -> Array:
+        return self.residuals(value).log_prob()
+
+    def cdf(self, value: Any) -> Array:
+        return self.residuals(value).cdf()
+
+    def residuals(self, value: Array) -> Residuals:
+        """Return the y about their means given every measured x."""
+        catalog, count = self.catalog, len(self.catalog)
+        if catalog.cov is None:
+            offset = value[:, 1] - self.relation.mean_y([value[:, 0]])
+            return Residuals(offset, catalog.rotation, 1 / self._spectrum)
+        offset, factor = self._given_x(value)
+        return Residuals(offset, solve_triangular(factor, np.eye(count), lower=True).T)
+
+    def covariates(self, value: Array) -> dict[str, Array]:
+        return {"x": value[:, 0]}
+
+    def replicate(self, key: Array, value: Array) -> dict[str, Replica]:
+        """Redraw y at the measured x."""
+        white = jax.random.normal(key, (len(value),))
+        if self.catalog.cov is None:
+            offset = self.residuals(value).offset
+            new = self.catalog.rotation @ (jnp.sqrt(self._spectrum) * white)
+        else:
+            offset, factor = self._given_x(value)
+            new = factor @ white
+        return {"y": Replica(value[:, 1], value[:, 1] - offset + new)}
+
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
-        keys, count = jax.random.split(key), len(self.catalog)
+        catalog, keys, count = self.catalog, jax.random.split(key), len(self.catalog)
         true = self.relation.sample(keys[0], (*sample_shape, count))
+        if catalog.cov is None:
+            white = jax.random.normal(keys[1], (*sample_shape, count))
+            return true.at[..., 1].add(white * jnp.sqrt(catalog.spectrum) @ catalog.rotation.T)
         noise = jax.random.multivariate_normal(
             keys[1], jnp.zeros(2 * count), self._full_noise(), sample_shape, method="svd"
         )
@@ -140,7 +182,7 @@ class Correlated(Marginal):
         catalog, count = self.catalog, len(self.catalog)
         if catalog.cov is None:
             scatter, curve = self.relation.scatter**2, self.relation.mean_y([value[:, 0]])
-            gain = scatter / (catalog.spectrum + scatter)
+            gain = scatter / self._spectrum
             pull = catalog.rotation @ (gain * ((value[:, 1] - curve) @ catalog.rotation))
             means = value[:, 0], curve + pull
             variances = jnp.zeros(count), catalog.rotation**2 @ (gain * catalog.spectrum)
@@ -153,6 +195,16 @@ class Correlated(Marginal):
             name: NormalMixture(jnp.ones((1, count)), mean[None], jnp.maximum(variance, 0)[None])
             for name, mean, variance in zip("xy", means, variances, strict=True)
         }
+
+    @property
+    def _spectrum(self) -> Array:
+        return self.catalog.spectrum + self.relation.scatter**2
+
+    def _given_x(self, value: Array) -> tuple[Array, Array]:
+        """Return the offsets of y from their means given all x, and their Cholesky factor."""
+        _, offset, noise, true = self._reduced(value)
+        factor, y = jnp.linalg.cholesky(noise + true), slice(-len(value), None)
+        return factor[y, y] @ solve_triangular(factor, offset, lower=True)[y], factor[y, y]
 
     def _joint(self, value: Array) -> tuple[Array, Array]:
         """Return the offsets from the mean and the true values' covariance, ordered like `cov`."""
@@ -178,9 +230,6 @@ class Correlated(Marginal):
 
     def _full_noise(self) -> Array:
         catalog = self.catalog
-        if catalog.cov is None:
-            y_cov = catalog.rotation * catalog.spectrum @ catalog.rotation.T
-            return jax.scipy.linalg.block_diag(jnp.zeros_like(y_cov), y_cov)
         if catalog.x_variance is None:
             return catalog.cov
         return jax.scipy.linalg.block_diag(jnp.diag(catalog.x_variance), catalog.cov)

@@ -81,6 +81,27 @@ def settle_limit_errors(columns: Columns, axis: str, is_limit: np.ndarray, on_tr
         columns.arrays[name] = np.where(is_limit, errors, columns[name])
 
 
+def upper_thresholds(value: np.ndarray, is_limit: np.ndarray) -> np.ndarray:
+    """Return the value under which each object would have been an upper limit.
+
+    A detection's is unknown. It is drawn from the Kaplan-Meier estimate of the thresholds'
+    distribution, below the detected value, so a single survey limit applies to every object.
+    """
+    order = np.lexsort((~is_limit, value))
+    value, is_limit = value[order], is_limit[order]
+    stay = np.where(is_limit, 1 - 1 / np.arange(1, len(value) + 1), 1.0)
+    under = np.append(np.cumprod(stay[:0:-1])[::-1], 1.0)
+    pick = np.searchsorted(under, under * np.random.default_rng(0).random(len(value)))
+    thresholds = np.empty(len(value))
+    thresholds[order] = np.where(is_limit, value, np.where(is_limit[pick], value[pick], -np.inf))
+    return thresholds
+
+
+def errors_matter(relative_variance: Any, count: int) -> Any:
+    """Whether x errors, as a share of x's variance, let the shape of the true x affect a slope."""
+    return relative_variance * np.sqrt(count) > 0.25
+
+
 def add_threshold(columns: Columns, axis: str, threshold: Threshold | None) -> None:
     """Read a threshold's columns, and refuse rows that it would have excluded."""
     if threshold is None:

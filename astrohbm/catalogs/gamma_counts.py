@@ -9,7 +9,9 @@ from jax import Array, lax
 
 from . import gamma_poisson as gp
 from .base import Marginal
+from .count_tails import count_cdf
 from .members import Gamma, SplitGamma
+from .replicas import Replica
 
 
 class PoissonGamma(Marginal):
@@ -46,6 +48,32 @@ class PoissonGamma(Marginal):
         return once_per_row(self._log_coefficient, shapes) + once_per_row(
             self._log_kernel, shapes + others
         )
+
+    def pointwise(self, value: Array) -> Array:
+        if self.background is None:
+            return self.log_prob(value)
+        off = log_off_counts(self.background, value[..., 1], self.catalog.off_ratio)
+        return self.log_prob(value) - off
+
+    def cdf(self, value: Any) -> Array:
+        counts = value if self.background is None else value[..., 0]
+        return count_cdf(counts, self._source, (1, 0) if self.exact else self._background(value))
+
+    def atom(self, value: Array) -> Array:
+        return jnp.exp(self.pointwise(value))
+
+    def replicate(self, key: Array, value: Array) -> dict[str, Replica]:
+        columns = (jnp.reshape(rows, (len(value), -1)).T for rows in (value, self.sample(key)))
+        return dict(zip(("counts", "off_counts"), map(Replica, *columns), strict=False))
+
+    def covariates(self, value: Array) -> dict[str, Array]:
+        found = {"exposure": self.catalog.exposure}
+        if not self.exact:
+            found["background"] = self._background(value)[1]
+        if (given := self.catalog.covariates) is not None:
+            columns = jnp.reshape(given, (len(value), -1)).T
+            found |= {f"covariates{i if given.ndim > 1 else ''}": c for i, c in enumerate(columns)}
+        return found
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         keys, size = jax.random.split(key, 3), sample_shape + self.batch_shape
@@ -99,13 +127,12 @@ class PoissonGamma(Marginal):
 
     def _log_coefficient(self, value: Array) -> Array:
         """The part of the log probability that depends only on the counts and the shapes."""
-        log_factorial = gp.log_rising(1.0, value)
+        log_factorial = gp.log_rising(1.0, value if self.background is None else value[..., 0])
         if self.exact:
             return gp.log_rising(self._source[0], value) - log_factorial
         if self.background is None:
             return -log_factorial
-        shape = gamma_parameters(self.background)[0]
-        return gp.log_rising(shape, value[..., 1]) - log_factorial.sum(axis=-1)
+        return _off_coefficient(self.background, value[..., 1]) - log_factorial
 
     def _log_kernel(self, value: Array) -> Array:
         if self.exact:
@@ -113,8 +140,7 @@ class PoissonGamma(Marginal):
         log_kernel = self._split(value).log_kernel()
         if self.background is None:
             return log_kernel
-        shape, mean = gamma_parameters(self.background)
-        return log_kernel + gp.log_kernel(value[..., 1], shape, mean * self.catalog.off_ratio)
+        return log_kernel + _off_kernel(self.background, value[..., 1], self.catalog.off_ratio)
 
 
 def gamma_parameters(population: dist.Gamma) -> tuple[Any, Any]:
@@ -127,3 +153,18 @@ def given_off_counts(background: dist.Gamma, off_counts: Any, off_ratio: Any) ->
     """Return the shape and mean of the background once its off-region counts are known."""
     shape, mean = gamma_parameters(background)
     return shape + off_counts, mean * (shape + off_counts) / (shape + mean * off_ratio)
+
+
+def log_off_counts(background: dist.Gamma, off_counts: Any, off_ratio: Any) -> Array:
+    """Return the log probability of the off-region counts alone."""
+    return _off_coefficient(background, off_counts) + _off_kernel(background, off_counts, off_ratio)
+
+
+def _off_coefficient(background: dist.Gamma, off_counts: Any) -> Array:
+    shape = gamma_parameters(background)[0]
+    return gp.log_rising(shape, off_counts) - gp.log_rising(1.0, off_counts)
+
+
+def _off_kernel(background: dist.Gamma, off_counts: Any, off_ratio: Any) -> Array:
+    shape, mean = gamma_parameters(background)
+    return gp.log_kernel(off_counts, shape, mean * off_ratio)

@@ -4,12 +4,13 @@ Matrices are nested lists of arrays, in JAX or NumPy. Written out like this, a f
 compile to one loop over the objects, where batched LAPACK calls would be 100 times slower.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.scipy.linalg import cho_solve, solve_triangular
 from jax.scipy.special import logsumexp
 
 LOG_2PI = float(np.log(2 * np.pi))
@@ -110,3 +111,43 @@ class Unconditioned:
 
     def cov(self, u: Vector, v: Vector) -> Any:
         return dot(u, [dot(row, v) for row in self._cov])
+
+
+class Residuals(NamedTuple):
+    """Correlated normal `offset`s of zero mean, whose precision is `root` diag(`weight`) `root`ᵀ.
+
+    `log_prob` and `cdf` are each object's given all of the others.
+    """
+
+    offset: Any
+    root: Any
+    weight: Any = 1.0
+
+    def log_prob(self, held: Any = None) -> Array:
+        """Condition on all the others or, given a mask, only on those that are not `held`."""
+        z, precision = self._standard(held)
+        return -0.5 * (z * z - jnp.log(precision) + LOG_2PI)
+
+    def cdf(self, held: Any = None) -> Array:
+        return jnp.exp(log_ndtr(self._standard(held)[0]))
+
+    def log_held(self, held: Any) -> Array:
+        """Return the joint log density of the `held` objects, given the rest."""
+        factor = self._held_factor(held)
+        white = solve_triangular(factor, held * self._pull, lower=True)
+        return jnp.log(jnp.diag(factor)).sum() - 0.5 * (white @ white + held.sum() * LOG_2PI)
+
+    @property
+    def _pull(self) -> Array:
+        return self.root @ (self.weight * (self.offset @ self.root))
+
+    def _held_factor(self, held: Any) -> Array:
+        precision = self.root * self.weight @ self.root.T
+        return jnp.linalg.cholesky(jnp.where(held[:, None] & held, precision, np.eye(len(held))))
+
+    def _standard(self, held: Any) -> tuple[Array, Array]:
+        if held is None:
+            precision = (self.root**2 * self.weight).sum(axis=1)
+            return self._pull / jnp.sqrt(precision), precision
+        cov = cho_solve((self._held_factor(held), True), np.eye(len(held)))
+        return cov @ (held * self._pull) / jnp.sqrt(jnp.diag(cov)), 1 / jnp.diag(cov)

@@ -11,7 +11,8 @@ from jax import Array
 from ..populations import Line
 from .base import Marginal
 from .members import NormalMixture
-from .normal import LOG_2PI, Matrix, Vector, dot
+from .normal import LOG_2PI, Matrix, Vector, dot, log_ndtr
+from .replicas import Replica
 
 if TYPE_CHECKING:
     from .pairs import Pairs
@@ -25,6 +26,7 @@ class Orthogonal(Marginal):
 
     support = dist.constraints.real_vector
     pytree_data_fields = ("line", "scatter")
+    measure = "distances from the plane"  # so its likelihoods do not compare with densities of y
 
     def __init__(self, catalog: "Pairs", line: Line, scatter: Any) -> None:
         self.catalog, self.line, self.scatter = catalog, line, scatter
@@ -33,6 +35,21 @@ class Orthogonal(Marginal):
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
         variance = self._variance
         return -0.5 * (self._distance(value) ** 2 / variance + jnp.log(variance) + LOG_2PI)
+
+    def cdf(self, value: Any) -> Array:
+        return jnp.exp(log_ndtr(self._distance(value) / jnp.sqrt(self._variance)))
+
+    def covariates(self, value: Array) -> dict[str, Array]:
+        """Return places along the plane, which unlike the measured x are free of the distance."""
+        normal, distance, variance = self._normal, self._distance(value), self._variance
+        return {
+            name: value[:, i]
+            - (dot(row, normal) + self.scatter**2 * normal[i]) * distance / variance
+            for i, (name, row) in enumerate(zip(self.catalog.x_names, self._noise, strict=False))
+        }
+
+    def replicate(self, key: Array, value: Array) -> dict[str, Replica]:
+        return {"y": Replica(value[:, -1], self.sample(key)[:, -1])}
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         """Redraw each object's distance from the plane, keeping its place along it."""
@@ -46,9 +63,8 @@ class Orthogonal(Marginal):
 
     def posterior(self, value: Array) -> dict[str, Any]:
         noise, distance, variance = self._noise, self._distance(value), self._variance
-        size = self.catalog.predictors
         found = {}
-        for i, name in enumerate([*(["x"] if size == 1 else map("x{}".format, range(size))), "y"]):
+        for i, name in enumerate([*self.catalog.x_names, "y"]):
             lever = dot(noise[i], self._normal)
             mean = value[:, i] - lever * distance / variance
             spread = jnp.maximum(noise[i][i] - lever**2 / variance, 0) + 0 * mean

@@ -1,6 +1,7 @@
 """Measured predictors and responses, with their errors, limits and selection."""
 
-from typing import Any
+import copy
+from typing import Any, Self
 
 import numpy as np
 import numpyro.distributions as dist
@@ -54,7 +55,7 @@ class Pairs(Catalog):
 
     traced = (
         *("observed", "x_axis", "y_axis", "x_noise", "x_scale", "y_err", "coupling"),
-        *("x_cut", "y_cut", "off_ratio", "group", "weights"),
+        *("x_cut", "y_cut", "off_ratio", "group", "weights", "thresholds"),
     )
     static = ("predictors",)
     predictors: int
@@ -139,6 +140,25 @@ class Pairs(Catalog):
                 "Poisson errors is not supported."
             )
         return Orthogonal(self, line, scatter)
+
+    def with_observed(self, observed: np.ndarray) -> Self:
+        """Measurements beyond an object's threshold become limits at that threshold."""
+        new = super().with_observed(np.array(observed))
+        for axis, (low, high) in self.thresholds.items():
+            column = new.observed[:, 0 if axis == "x" else self.predictors]
+            measured = copy.copy(getattr(self, f"{axis}_axis"))
+            measured.side = (column >= high) * 1.0 - (column <= low)
+            setattr(new, f"{axis}_axis", measured)
+            column[:] = self.censor(axis, column)
+        return new
+
+    def censor(self, axis: str, measured: Any) -> Any:
+        """Return simulated measurements as the catalog would list them."""
+        return measured.clip(*self.thresholds[axis]) if axis in self.thresholds else measured
+
+    @property
+    def x_names(self) -> list[str]:
+        return [f"x{i}" for i in range(self.predictors)] if self.predictors > 1 else ["x"]
 
     def side(self, axis: str) -> np.ndarray:
         """Return, per row, -1 for an upper limit, 1 for a lower limit and 0 for a detection."""
@@ -251,6 +271,13 @@ class Pairs(Catalog):
         self.x_axis = self._axis("x", x[:, 0], np.sqrt(cov[0][0]), exact_x)
         self.y_axis = self._axis("y", y, y_err, not np.any(self.y_err))
         self.x_cut, self.y_cut = self._cut("x", np.sqrt(cov[0][0])), self._cut("y", self.y_err)
+        self.thresholds = {}
+        for axis, value in ("x", x[:, 0]), ("y", y):
+            if (side := self.side(axis)).any():
+                # A limit on x cannot share a row with correlated errors.
+                free = axis == "y" or self.coupling is None or self.coupling[0] == 0
+                low, high = (errors.upper_thresholds(-s * value, side == s) for s in (-1, 1))
+                self.thresholds[axis] = np.where(free, low, -np.inf), -np.where(free, high, -np.inf)
 
     def _covariance(self) -> list[list[Any]]:
         columns, size = self.columns, self.predictors

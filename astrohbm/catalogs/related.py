@@ -18,20 +18,19 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array, lax
-from jax.scipy.special import gammaln
 
 from ..populations import Relation
-from . import gamma_poisson as gp
 from .axes import Axis, Counted, Measured
 from .base import Marginal
-from .gamma_counts import gamma_parameters, given_off_counts
+from .errors import errors_matter
+from .gamma_counts import gamma_parameters, given_off_counts, log_off_counts
 from .members import NormalMixture
 from .normal import LOG_2PI, Conditioned, Unconditioned, Vector, dot, log_ndtr, log_total
+from .replicas import Replica
+from .response import Response
 
 if TYPE_CHECKING:
     from .pairs import Pairs
-
-MAX_REJECTION_ROUNDS = 100_000
 
 
 class Cut(NamedTuple):
@@ -71,12 +70,17 @@ class Joint(NamedTuple):
         variance = self.scatter + self.x.cov(self.seen_slopes, self.seen_slopes)
         return self.seen_base + self.x.mean(self.seen_slopes), variance
 
+    def log_prob(self, y_axis: Axis, y: Any, level: int) -> Array:
+        """Return the log probability of the measured x together with `y`."""
+        return _total(self.log_weight + y_axis.log_prob(y, *self.seen(), level, self.det))
+
 
 class Related(Marginal):
     """Rows of (x..., y), followed by off-region counts if there are any."""
 
     support = dist.constraints.real_vector
     pytree_data_fields = ("relation", "background")
+    rounds = 100_000  # tries at drawing a detected object, after which it is NaN
 
     def __init__(self, catalog: "Pairs", relation: Relation, background: dist.Gamma | None) -> None:
         self.catalog, self.relation, self.background = catalog, relation, background
@@ -96,11 +100,9 @@ class Related(Marginal):
         if jnp.ndim(value) > 2:
             return lax.map(self.log_prob, value)
         catalog, (x, y, x_axis) = self.catalog, self._unpack(value)
-        log_prob = self._log_prob(self._joint(x_axis, x, catalog.coupling), catalog.y_axis, y)
+        log_prob = self._joint(x_axis, x, catalog.coupling).log_prob(catalog.y_axis, y, self.level)
         if self.background is not None:
-            (shape, mean), off = gamma_parameters(self.background), value[:, -1]
-            log_prob += gp.log_rising(shape, off) - gammaln(off + 1.0)
-            log_prob += gp.log_kernel(off, shape, mean * catalog.off_ratio)
+            log_prob += log_off_counts(self.background, value[:, -1], catalog.off_ratio)
         for cut, measured in (catalog.x_cut, x[0]), (catalog.y_cut, y):
             if cut is not None:
                 log_prob += cut.log_kept(measured)
@@ -119,12 +121,40 @@ class Related(Marginal):
             return log_chance
         if catalog.x_axis.exact:
             joint = self._joint(catalog.x_axis, x, None)
-            log_chance -= self._log_prob(joint, Axis(), None)
+            log_chance -= joint.log_prob(Axis(), None, self.level)
         elif x_cut is None:
             joint = self._joint(Axis(), x, None)
         else:
             joint = self._joint(x_cut.passing, [x_cut.limit], None)
-        return log_chance + self._log_prob(joint, y_cut.passing, y_cut.limit)
+        return log_chance + joint.log_prob(y_cut.passing, y_cut.limit, self.level)
+
+    def pointwise(self, value: Array) -> Array:
+        return Response.log_prob(*self._response(value))
+
+    def cdf(self, value: Any) -> Array:
+        return Response.cdf(*self._response(value))
+
+    def atom(self, value: Array) -> Array:
+        return Response.atom(*self._response(value))
+
+    def covariates(self, value: Array) -> dict[str, Array]:
+        found = dict(zip(self.catalog.x_names, value.T, strict=False))
+        return found | {"y_err": self.catalog.y_err}
+
+    def replicate(self, key: Array, value: Array) -> dict[str, Replica]:
+        """Redraw x from the population, and y at each object's own measured x.
+
+        So y is not blamed for the shape of x, which matters only if x has appreciable errors.
+        """
+        catalog, (response, y) = self.catalog, self._response(value)
+        found = {"y": Replica(y, catalog.censor("y", response.sample(key, self.rounds)))}
+        if not catalog.x_axis.exact:
+            rows = self.sample(jax.random.fold_in(key, 2**31))
+            for i, name in enumerate(catalog.x_names):
+                relative = catalog.x_noise[i][i] / value[:, i].var()
+                matters = errors_matter(relative.mean(), len(y)) | (not catalog.x_axis.is_normal)
+                found[name] = Replica(value[:, i], catalog.censor("x", rows[:, i]), matters)
+        return found
 
     def posterior(self, value: Array) -> dict[str, Any]:
         catalog, (x, y, x_axis) = self.catalog, self._unpack(value)
@@ -146,9 +176,9 @@ class Related(Marginal):
 
         found: dict[str, Any] = {}
         points = jnp.ndim(joint.x_step) > 0
-        for i, unit in enumerate(map(list, np.eye(len(x)))):
+        for name, unit in zip(catalog.x_names, map(list, np.eye(len(x))), strict=True):
             cross = None if points else joint.x.cov(unit, joint.seen_slopes)
-            found[f"x{i}" if len(x) > 1 else "x"] = member(
+            found[name] = member(
                 joint.x.mean(unit), joint.x.cov(unit, unit), cross, joint.x_step, x_axis.log
             )
         centre = joint.base + joint.x.mean(joint.slopes)
@@ -188,7 +218,7 @@ class Related(Marginal):
 
         blank = jnp.full((*shape, size), jnp.nan), jnp.full(shape + self.event_shape, jnp.nan)
         return lax.while_loop(
-            lambda state: ~state[1].all() & (state[0] < MAX_REJECTION_ROUNDS),
+            lambda state: ~state[1].all() & (state[0] < self.rounds),
             attempt,
             (0, jnp.zeros(shape, bool), *blank),
         )[-1]
@@ -237,9 +267,10 @@ class Related(Marginal):
         log_weight = log_weight + branch.log_weight
         return Joint(log_weight, det, given, step, base, slopes, branch.variance, *seen)
 
-    def _log_prob(self, joint: Joint, y_axis: Axis, y: Any) -> Array:
-        terms = joint.log_weight + y_axis.log_prob(y, *joint.seen(), self.level, joint.det)
-        return _total(terms)
+    def _response(self, value: Array) -> tuple[Response, Array]:
+        catalog, (x, y, x_axis) = self.catalog, self._unpack(value)
+        joint = self._joint(x_axis, x, catalog.coupling)
+        return Response(joint, catalog.y_axis, catalog.y_cut, self.level), y  # type: ignore[arg-type]
 
     def _measure(self, key: Array, x: Array) -> Array:
         """Draw the true y at the true `x`, and measure both."""

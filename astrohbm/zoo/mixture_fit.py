@@ -9,8 +9,9 @@ from scipy.special import erfcx, ndtr
 
 from ..catalogs import Pairs
 from ..catalogs.axes import Axis, Counted, Nodes
+from ..catalogs.errors import errors_matter
 from ..catalogs.normal import Conditioned
-from .scales import Scales, rough_values
+from .scales import Scales, rough_values, spread_out
 
 MAX_COMPONENTS = 10
 MAX_CHOSEN = 4
@@ -56,12 +57,11 @@ def first_fit(catalog: Pairs, scales: Scales, components: Any, sensitive: bool) 
     if components == 1:
         return None
     x, err = rough_values(catalog, "x")
-    # Evenly spaced in x, a subset is the same however the rows are ordered.
-    rows = np.argsort(x[:, 0])[np.linspace(0, len(x) - 1, min(len(x), MAX_FITTED_ROWS)).astype(int)]
+    rows = spread_out(x[:, 0], MAX_FITTED_ROWS)
     x, err = (x[rows] - scales.x_centre) / scales.x_spread, err[rows] / scales.x_spread
     normal = catalog.x_axis.is_normal or catalog.x_axis.exact
     # The shape enters only through the correction for x errors, which may be too small to matter.
-    matters = catalog.side("x").any() or (err**2).mean(axis=0).max() * np.sqrt(len(catalog)) > 0.25
+    matters = catalog.side("x").any() or errors_matter((err**2).mean(axis=0).max(), len(catalog))
     penalty = (1 + size + size * (size + 1) / 2) * (1 if sensitive else np.log(len(x)) / 2)
     most = min(MAX_CHOSEN, len(x) // (15 * size)) if matters else 1
     # Skew that the errors hide from any test on x still biases a sensitive model.

@@ -35,6 +35,9 @@ class OrthogonalRegression(Model):
     """
 
     traced = (*Model.traced, "centre")
+    generative = (
+        False  # places along the plane have no distribution, so `calibrate` stays near a fit
+    )
 
     def __init__(
         self,

@@ -34,6 +34,11 @@ def rough_values(catalog: Pairs, axis: str) -> tuple[np.ndarray, np.ndarray]:
     return np.log10(value), err / value / np.log(10)
 
 
+def spread_out(values: np.ndarray, most: int) -> np.ndarray:
+    """Index up to `most` rows, evenly spaced in rank, and so the same in any order of the rows."""
+    return np.argsort(values)[np.linspace(0, len(values) - 1, min(len(values), most)).astype(int)]
+
+
 def measure(catalog: Pairs) -> Scales:
     (x, x_err), (y, y_err) = rough_values(catalog, "x"), rough_values(catalog, "y")
     shape = x.shape[1:] if catalog.predictors > 1 else ()

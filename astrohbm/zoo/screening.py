@@ -12,7 +12,7 @@ from scipy.special import stdtr
 from ..catalogs import Pairs
 from ..tables import list_rows
 from ..workflow import Fit
-from .scales import rough_values
+from .scales import rough_values, spread_out
 
 if TYPE_CHECKING:
     from .regression import Regression
@@ -67,15 +67,12 @@ def robust_line(catalog: Pairs) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the intercept, slope and spread of a line through most of the detections."""
     detected = catalog.side("y") == 0
     x, y = (rough_values(catalog, axis)[0][detected if detected.any() else ...] for axis in "xy")
-    few, centre, spread = _spread_out(y[:, 0]), x.mean(axis=0), x.std(axis=0) + 1e-300
+    few = spread_out(y[:, 0], MAX_SEARCHED_ROWS)
+    centre, spread = x.mean(axis=0), x.std(axis=0) + 1e-300
     design = np.column_stack([np.ones(len(few)), (x[few] - centre) / spread])
     line, miss = _least_median(design, y[few, 0])
     slope = line[1:] / spread
     return line[0] - slope @ centre, slope.squeeze(), np.maximum(1.5 * miss, 0.01 * y.std())
-
-
-def _spread_out(y: np.ndarray) -> np.ndarray:
-    return np.argsort(y)[np.linspace(0, len(y) - 1, min(len(y), MAX_SEARCHED_ROWS)).astype(int)]
 
 
 def _least_median(design: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, float]:
@@ -96,7 +93,7 @@ def _robust_sigmas(
     y = y - np.median(y)
     floor = (1e-9 * y.std()) ** 2 + 1e-300
 
-    few = _spread_out(y)
+    few = spread_out(y, MAX_SEARCHED_ROWS)
     residual = y - design @ _least_median(design[few], y[few])[0]
 
     scatters = np.abs(residual[few]).max() * np.geomspace(1e-5, 2, 300)[:, None]
