@@ -8,6 +8,7 @@ from .tables import read_table
 from .workflow import ConvergenceWarning, Fit, fit, load
 from .workflow.calibration import calibrate
 from .workflow.comparison import compare
+from .workflow.evidence import evidence
 from .workflow.simulation import simulate
 
 # In 32 bits, luminosities overflow and large catalogs give plausible but wrong posteriors.
@@ -20,6 +21,7 @@ __all__ = [
     "calibrate",
     "catalogs",
     "compare",
+    "evidence",
     "fit",
     "load",
     "populations",

@@ -1,12 +1,16 @@
 """Unconstrained coordinates in which each latent site's prior has about unit scale."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 from numpyro.primitives import Messenger
+
+NO_DATA = -1e4  # a log precision that leaves any prior unchanged
 
 
 class Centring(NamedTuple):
@@ -23,6 +27,26 @@ class Centring(NamedTuple):
         """Combine with a prior's location and log scale, in NumPy or JAX."""
         narrowing = xp.logaddexp(0.0, self.log_precision + 2 * log_scale)
         return loc - xp.expm1(-narrowing) * (self.loc - loc), log_scale - narrowing / 2
+
+
+def fit_centring(free: np.ndarray, loc: np.ndarray, log_scale: np.ndarray) -> Centring:
+    """Return the centring that leaves these posterior draws the least tied to their priors' frames.
+
+    That is the one for which a Gaussian in each coordinate alone has the least entropy.
+    """
+    prior, best = np.exp(-2 * log_scale), np.full((3, free.shape[1]), np.inf)
+    for share in 0.0, 0.03, 0.1, 0.2, 0.35, 0.5, 0.7, 1.0, 3.0, 100.0:
+        trial = Centring(free.mean(axis=0), np.full(free.shape[1], NO_DATA))
+        if share:
+            precision = share / (free.var(axis=0) + 1e-200)
+            weight = precision / (precision + prior)  # of the likelihood, in the posterior's mean
+            centre = (free - (1 - weight) * loc).sum(axis=0) / weight.sum(axis=0)
+            trial = Centring(centre, np.log(precision))
+        new_loc, new_log_scale = trial.blend(loc, log_scale, np)
+        spread = ((free - new_loc) * np.exp(-new_log_scale)).std(axis=0)
+        entropy = np.log(spread + 1e-100) + new_log_scale.mean(axis=0)
+        best = np.where(entropy < best[0], (entropy, *trial), best)
+    return Centring(best[1], best[2])
 
 
 class Standardise(Messenger):
@@ -66,11 +90,15 @@ class Standardise(Messenger):
         self.coordinates[msg["name"]] = z
         free = loc + jnp.exp(log_scale) * z
         msg["value"] = transform(free)
-        self.log_jacobian += transform.log_abs_det_jacobian(free, msg["value"]).sum()
-        self.log_jacobian += log_scale.sum()
+        stretch = transform.log_abs_det_jacobian(free, msg["value"])
         if msg["name"].endswith("_unobserved") and shape == prior.batch_shape:
-            # `obs_mask` leaves the entries that were observed with no density at all.
-            self.log_jacobian -= jnp.where(prior.log_prob(msg["value"]) == 0, z**2 / 2, 0).sum()
+            # `obs_mask` leaves the entries that were observed with no density at all. They get a
+            # unit normal in `z`, which integrates to 1 whatever the other parameters are.
+            idle = prior.log_prob(msg["value"]) == 0
+            unit = -(z**2 + math.log(2 * math.pi)) / 2
+            self.log_jacobian += jnp.where(idle, unit, stretch + log_scale).sum()
+        else:
+            self.log_jacobian += stretch.sum() + log_scale.sum()
 
 
 def innermost(prior: Any) -> Any:
@@ -78,6 +106,14 @@ def innermost(prior: Any) -> Any:
     while isinstance(prior, dist.ExpandedDistribution | dist.Independent | dist.MaskedDistribution):
         prior = prior.base_dist
     return prior
+
+
+def is_proper(prior: Any) -> bool:
+    """Whether a prior integrates to 1, as far as its type can tell."""
+    while not isinstance(prior, dist.ImproperUniform | dist.MaskedDistribution):
+        if (prior := getattr(prior, "base_dist", None)) is None:
+            return True
+    return False
 
 
 def _frame(prior: Any) -> tuple[Any, Any]:
