@@ -147,7 +147,7 @@ class Related(Marginal):
         So y is not blamed for the shape of x, which matters only if x has appreciable errors.
         """
         catalog, (response, y) = self.catalog, self._response(value)
-        found = {"y": Replica(y, catalog.censor("y", response.sample(key, self.rounds)))}
+        found = {"y": Replica(y, catalog.censor("y", response.sample(key)))}
         if not catalog.x_axis.exact:
             rows = self.sample(jax.random.fold_in(key, 2**31))
             for i, name in enumerate(catalog.x_names):
@@ -196,31 +196,37 @@ class Related(Marginal):
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         """Draw detected objects with the catalog's errors. Limits come back as measurements."""
         catalog, shape = self.catalog, sample_shape + self.batch_shape
-        if catalog.x_cut is None and catalog.y_cut is None:
+        cuts = {0: catalog.x_cut, catalog.predictors: catalog.y_cut}
+        if catalog.y_cut is None or not catalog.x_axis.exact:
+            return self._detect(key, shape, cuts)
+
+        def select_y(rows: Array, key: Array) -> Array:
+            return rows.at[:, -1].set(self._response(rows)[0].sample(key))
+
+        # With exact x, selection on y acts at fixed x.
+        x_key, y_key = jax.random.split(key)
+        rows = self._detect(x_key, shape, {0: catalog.x_cut}).reshape(-1, *catalog.observed.shape)
+        rows = jax.vmap(select_y)(rows, jax.random.split(y_key, len(rows)))
+        return rows.reshape(shape + self.event_shape)
+
+    def _detect(self, key: Array, shape: tuple[int, ...], cuts: dict[int, Cut | None]) -> Array:
+        """Measure objects of the population until each passes the `cuts` on its columns."""
+        if not any(cuts.values()):
             return self._measure(key, self.relation.sample_x(jax.random.fold_in(key, 1), shape))
-        size = catalog.predictors
 
         def attempt(state: Any) -> Any:
-            count, done, held, out = state
+            count, done, out = state
             keys = jax.random.split(jax.random.fold_in(key, count), 3)
-            x = self.relation.sample_x(keys[0], shape)
-            rows = self._measure(keys[1], jnp.where(jnp.isnan(held), x, held))
-            luck = -jax.random.exponential(keys[2], (2, *shape))
-            x_kept, y_kept = (
-                jnp.ones(shape, bool) if cut is None else cut.log_kept(rows[..., i]) >= draw
-                for cut, i, draw in ((catalog.x_cut, 0, luck[0]), (catalog.y_cut, size, luck[1]))
-            )
-            if catalog.x_axis.exact:  # selection on y then acts at fixed x
-                x_kept |= ~jnp.isnan(held[..., 0])
-                held = jnp.where(x_kept[..., None] & jnp.isnan(held), x, held)
-            new = x_kept & y_kept & ~done
-            return count + 1, done | new, held, jnp.where(new[..., None], rows, out)
+            rows, new = self._measure(keys[1], self.relation.sample_x(keys[0], shape)), ~done
+            lucks = -jax.random.exponential(keys[2], (2, *shape))
+            for (i, cut), luck in zip(cuts.items(), lucks, strict=False):
+                new &= True if cut is None else cut.log_kept(rows[..., i]) >= luck
+            return count + 1, done | new, jnp.where(new[..., None], rows, out)
 
-        blank = jnp.full((*shape, size), jnp.nan), jnp.full(shape + self.event_shape, jnp.nan)
         return lax.while_loop(
             lambda state: ~state[1].all() & (state[0] < self.rounds),
             attempt,
-            (0, jnp.zeros(shape, bool), *blank),
+            (0, jnp.zeros(shape, bool), jnp.full(shape + self.event_shape, jnp.nan)),
         )[-1]
 
     def _stays_normal(self, x_axis: Axis) -> bool:

@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.scipy.special import ndtri
 
 from .axes import Axis, Beyond, Measured, unit_rule
-from .normal import log_total
+from .normal import LOG_2PI, log_ndtr, log_total
 
 if TYPE_CHECKING:
     from .related import Cut, Joint
@@ -24,12 +25,10 @@ class Response:
         self.joint, self.axis, self.cut, self.level = joint, axis, cut, level
 
     def log_prob(self, y: Array) -> Array:
-        log_prob, axis, cut = self._log(self.axis, y), self.axis, self.cut
+        log_prob, cut = self._log(self.axis, y), self.cut
         if cut is None:
             return log_prob - self._log(Axis(), None)
-        width, passing = jnp.hypot(axis.low, cut.softness), cut.passing
-        passing = Measured(width, None, passing.side, passing.floor, axis.log)
-        return log_prob + cut.log_kept(y) - self._log(passing, cut.limit)
+        return log_prob + cut.log_kept(y) - self._log(self._passing(cut), cut.limit)
 
     def cdf(self, y: Array) -> Array:
         """Return the chance of a measurement under `y`, or 1 where `y` is a lower limit."""
@@ -44,31 +43,35 @@ class Response:
         under = self._under(y)
         return jnp.select([self.axis.side < 0, self.axis.side > 0], [under, 1 - under], 0.0)
 
-    def sample(self, key: Array, rounds: int) -> Array:
-        """Draw measurements, with NaN for objects that `rounds` tries do not detect."""
-        joint, cut = self.joint, self.cut
-        parts = jnp.broadcast_arrays(joint.log_weight - 0.5 * jnp.log(joint.det), *joint.seen())
-        log_weight, mean, variance = (part.reshape(-1, part.shape[-1]) for part in parts)
-        running = jnp.cumsum(jnp.exp(log_weight - log_total(log_weight, 1)), axis=0)[:-1]
-
-        def draw(key: Array) -> tuple[Array, Array]:
-            noise_key, key = jax.random.split(key)
-            which, scatter, luck = jax.random.normal(key, (3, mean.shape[-1]))
-            pick = (running < jax.scipy.special.ndtr(which)).sum(axis=0, keepdims=True)
-            centre, spread = (jnp.take_along_axis(v, pick, axis=0)[0] for v in (mean, variance))
-            return self.axis.sample(noise_key, centre + jnp.sqrt(spread) * scatter), luck
-
+    def sample(self, key: Array) -> Array:
+        """Draw measurements without rejection, however unlikely a detection is."""
+        joint, axis, cut = self.joint, self.axis, self.cut
+        key, noise_key = jax.random.split(key)
+        log_weight = joint.log_weight - 0.5 * jnp.log(joint.det)
+        log_weight, mean, variance = jnp.broadcast_arrays(log_weight, *joint.seen())
+        which, place, depth, rest = jax.random.normal(key, (4, mean.shape[-1]))
         if cut is None:
-            return draw(key)[0]
+            mean, variance = _pick(log_weight, which, mean, variance)
+            return axis.sample(noise_key, mean + jnp.sqrt(variance) * rest)
+        passing = self._passing(cut)
+        if axis.log:
+            nodes = passing.nodes(cut.limit, mean, variance, self.level)
+            point, step = _pick(log_weight + nodes.log_weight, which, nodes.point, nodes.step)
+            mean, variance = 10 ** (point + step * (jnp.exp(log_ndtr(place)) - 0.5)), 0.0
+        else:
+            log_weight += passing.log_prob(cut.limit, mean, variance, self.level)
+            mean, variance = _pick(log_weight, which, mean, variance)
+        # The measurement plus the threshold's own noise is a truncated normal.
+        variance += jnp.maximum(axis.low, passing.floor) ** 2
+        total = jnp.sqrt(variance + cut.softness**2)
+        z = _probit(log_ndtr(depth) + log_ndtr(passing.side * (mean - cut.limit) / total))
+        y = mean + (jnp.sqrt(variance) * cut.softness * rest - passing.side * z * variance) / total
+        return jnp.where(cut.log_kept(y) > -jnp.inf, y, cut.limit)  # rounding may cross the limit
 
-        def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
-            count, out = state
-            y, luck = draw(jax.random.fold_in(key, count))
-            kept = cut.passing.side * (y - cut.limit) >= cut.softness * luck
-            return count + 1, jnp.where(jnp.isnan(out) & kept, y, out)
-
-        start: Any = 0, jnp.full(mean.shape[-1], jnp.nan)
-        return lax.while_loop(lambda s: jnp.isnan(s[1]).any() & (s[0] < rounds), attempt, start)[1]
+    def _passing(self, cut: "Cut") -> Measured:
+        """Return the chance of detection, from the part of the y error that x does not fix."""
+        width = jnp.hypot(self.axis.low, cut.softness)
+        return Measured(width, None, cut.passing.side, cut.passing.floor, self.axis.log)
 
     def _log(self, axis: Axis, y: Any) -> Array:
         return self.joint.log_prob(axis, y, self.level)
@@ -107,10 +110,27 @@ class Response:
         def soft() -> Array:
             ends = jnp.stack([0 * y - SOFT_REACH, margin, 0 * y + SOFT_REACH])
             before, after = lax.map(lambda pair: span(*pair), (ends[:-1], ends[1:]))
-            passed = jax.scipy.special.ndtr(margin)
+            passed = jnp.exp(log_ndtr(margin))
             return (passed + after) / (before + after)
 
         share = jnp.exp(beyond_y - self._log_beyond(cut.limit + 0 * y, side))
         share = jnp.where(softness > 0, lax.cond(softness.any(), soft, lambda: share), share)
         share = jnp.minimum(share, 1.0)
         return jnp.where(side > 0, 1 - share, share)
+
+
+def _pick(log_weight: Array, luck: Array, *parts: Any) -> list[Array]:
+    """Choose a component for each object, by a standard normal `luck`, and return its parts."""
+    flat = [v.reshape(-1, len(luck)) for v in jnp.broadcast_arrays(log_weight, *parts)]
+    if len(flat[0]) == 1:
+        return [part[0] for part in flat[1:]]
+    running = jnp.cumsum(jnp.exp(flat[0] - log_total(flat[0], 1)), axis=0)[:-1]
+    chosen = (running < jnp.exp(log_ndtr(luck))).sum(axis=0, keepdims=True)
+    return [jnp.take_along_axis(part, chosen, axis=0)[0] for part in flat[1:]]
+
+
+def _probit(log_p: Array) -> Array:
+    """Invert `log_ndtr`, also where the probability itself would underflow."""
+    square = -2 * jnp.minimum(log_p, -600) - LOG_2PI
+    far = -jnp.sqrt(square - jnp.log(square - jnp.log(square)) - 2 / square)
+    return jnp.where(log_p < -600, far, ndtri(jnp.exp(jnp.minimum(log_p, -1e-15))))

@@ -1,0 +1,150 @@
+"""What a model predicts for its own catalog: simulated columns, and each object's PIT."""
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+from numpyro import handlers
+
+from ..inference import Call, Program
+from ..inference.program import trace_at
+from .discrepancy import kept_ranks
+from .sites import Sweep, data_sites
+from .terms import Terms
+
+MAX_CATALOGS, MIN_CATALOGS = 200, 20
+MAX_WORK = 1e6  # catalogs × objects, beyond which fewer catalogs are simulated
+MAX_UNDETECTED = 0.05  # the share of simulated objects that a rejection sampler may give up on
+
+
+@dataclass
+class Column:
+    """Order statistics of an observed column, and of each simulation of it."""
+
+    observed: np.ndarray
+    matters: bool
+    simulated: list[np.ndarray] = field(default_factory=list)
+
+
+class Prediction:
+    """One site's running sums over draws, which `log_weights` may turn into leave-one-out ones."""
+
+    def __init__(self, first: Mapping[str, Any], weight: np.ndarray, elpd: Any) -> None:
+        self.present, self._power, self._elpd = weight > 0, weight, elpd
+        self.has_cdf, self.columns = "cdf" in first, {}
+        self.covariates = {name: column[0] for name, column in first["covariates"].items()}
+        self._ranks = kept_ranks(self.present.sum())
+        for name, replica in first.get("replicas", {}).items():
+            ordered = np.sort(replica.observed[0, self.present])[self._ranks]
+            self.columns[name] = Column(ordered, bool(replica.matters[0]))
+        self._sums, self._moments = np.zeros((4, len(weight))), np.zeros((3, len(weight)))
+        self._origin: Any = None
+
+    def add(self, batch: Mapping[str, Any]) -> None:
+        weights = np.ones_like(batch["log_prob"])
+        if self._elpd is not None:
+            weights = np.exp(np.clip(self._power * (self._elpd - batch["log_prob"]), -300, 300))
+        if parts := batch.get("cdf") or batch.get("counted"):
+            self._sums += [(weights * part).sum(axis=0) for part in (1, weights, *parts)]
+        for name, replica in batch.get("replicas", {}).items():
+            missing = np.isnan(replica.simulated)
+            simulated = np.where(missing, replica.observed, replica.simulated)
+            simulated = simulated[missing[:, self.present].mean(axis=1) <= MAX_UNDETECTED]
+            self.columns[name].simulated += list(
+                np.sort(simulated[:, self.present])[:, self._ranks]
+            )
+            if len(self.columns) == 1 and len(simulated):
+                self._origin = simulated[0] if self._origin is None else self._origin
+                self._moments += [((simulated - self._origin) ** k).sum(axis=0) for k in range(3)]
+
+    def pit(self, rng: np.random.Generator, noisy: bool) -> np.ndarray:
+        """Return each object's PIT, randomised over any atom; NaN if there is none.
+
+        If the CDF changes much from draw to draw, it is `noisy`, and is treated as a rank.
+        """
+        total, square, cdf, atom = self._sums
+        with np.errstate(all="ignore"):
+            spare = (
+                square / total**2 * (noisy or not self.has_cdf)
+            )  # the observed value's own share
+            pit = (cdf - atom) / total + rng.random(len(total)) * (atom / total + spare)
+            return np.where(self.present, np.clip(pit / (1 + spare), 0, 1), np.nan)
+
+    def predictors(self) -> dict[str, np.ndarray]:
+        """Return what residuals should not depend on: by default, the predictions themselves."""
+        if self.covariates or self._origin is None:
+            return self.covariates
+        count, shift, square = self._moments[:, self.present]
+        mean = self._origin[self.present] + shift / count
+        variance = np.maximum(square / count - (shift / count) ** 2, 1e-300)
+        found = {}
+        # Where all objects share one prediction, these would be only the simulation's noise.
+        for name, column, noise in (
+            ("the predicted value", mean, variance.mean()),
+            ("the predicted spread", np.log(variance), 2),
+        ):
+            if column.var() > 3 * noise / count[0]:
+                found[name] = np.zeros(len(self.present))
+                found[name][self.present] = column
+        return found
+
+
+def catalog_count(program: Program) -> int:
+    return int(np.clip(MAX_WORK / _size(program), MIN_CATALOGS, MAX_CATALOGS))
+
+
+def object_latents(program: Program) -> list[str]:
+    """Name the sampled sites that hold one true value per observed object."""
+    data = [program.sites[name] for name in data_sites(program)]
+    plates = {plate for site in data for plate in site.plates.values()}
+    lengths = {site.shape[:1] for site in data if site.size > 4}
+    return [
+        name
+        for name in program.names("latent")
+        for site in [program.sites[name]]
+        if site.proper and (plates & {*site.plates.values()} or site.shape[:1] in lengths)
+    ]
+
+
+def sweep(program: Program, like: Mapping[str, np.ndarray], held: Any = None) -> Sweep:
+    """Prepare to evaluate everything that `Prediction` reads."""
+    own, rounds = object_latents(program), int(np.clip(4e5 / _size(program), 40, 2000))
+
+    def extract(call: Call, values: dict[str, Any], key: Any, held: Any) -> dict[str, Any]:
+        trace = fresh = trace_at(call, values)
+        if own:  # kept at their fitted values, they would explain any data
+            shared = {name: value for name, value in values.items() if name not in own}
+            fresh = trace_at(handlers.seed(call, jax.random.fold_in(key, 2**31)), shared)
+        found = {}
+        for i, name in enumerate(data_sites(program)):
+            terms = Terms(trace[name], (held or {}).get(name))
+            found[name] = site = {"log_prob": terms.log_prob(), "weight": terms.weight()}
+            site["covariates"], part = terms.covariates(), jax.random.fold_in(key, i) if i else key
+            with contextlib.suppress(NotImplementedError):
+                site["cdf"] = terms.cdf()
+            with contextlib.suppress(NotImplementedError):
+                site["replicas"] = Terms(fresh[name]).replicate(part, rounds)
+                if "cdf" not in site and not terms.event_dim:
+                    ((old, new, _),) = terms.replicate(part, rounds).values()
+                    site["counted"] = new <= old, new == old
+        return found
+
+    return Sweep(program, "predictive", extract, like, held)
+
+
+def predict(batches: Any, elpd: Mapping[str, np.ndarray] | None = None) -> dict[str, Prediction]:
+    """Sum a sweep's batches. Sites with an `elpd` get leave-one-out PITs."""
+    found: dict[str, Prediction] = {}
+    for batch in batches:
+        for name, site in batch.items():
+            if name not in found:
+                found[name] = Prediction(site, site["weight"][0], (elpd or {}).get(name))
+            found[name].add(site)
+    return found
+
+
+def _size(program: Program) -> int:
+    return max(1, sum((program.sites[name].shape or (1,))[0] for name in data_sites(program)))
