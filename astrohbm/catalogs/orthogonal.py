@@ -41,12 +41,8 @@ class Orthogonal(Marginal):
 
     def covariates(self, value: Array) -> dict[str, Array]:
         """Return places along the plane, which unlike the measured x are free of the distance."""
-        normal, distance, variance = self._normal, self._distance(value), self._variance
-        return {
-            name: value[:, i]
-            - (dot(row, normal) + self.scatter**2 * normal[i]) * distance / variance
-            for i, (name, row) in enumerate(zip(self.catalog.x_names, self._noise, strict=False))
-        }
+        places = value - self._distance(value)[:, None] * self._away
+        return dict(zip(self.catalog.x_names, places.T, strict=False))
 
     def replicate(self, key: Array, value: Array) -> dict[str, Replica]:
         return {"y": Replica(value[:, -1], self.sample(key)[:, -1])}
@@ -57,9 +53,7 @@ class Orthogonal(Marginal):
         distance = jnp.sqrt(self._variance) * jax.random.normal(
             key, sample_shape + self.batch_shape
         )
-        return observed + (distance - self._distance(observed))[..., None] * jnp.stack(
-            self._normal, -1
-        )
+        return observed + (distance - self._distance(observed))[..., None] * self._away
 
     def posterior(self, value: Array) -> dict[str, Any]:
         noise, distance, variance = self._noise, self._distance(value), self._variance
@@ -87,6 +81,16 @@ class Orthogonal(Marginal):
         cross = [dot(row, coupling) for row in catalog.x_noise]
         rows = [[*row, entry] for row, entry in zip(catalog.x_noise, cross, strict=True)]
         return [*rows, [*cross, catalog.y_err**2]]
+
+    @property
+    def _away(self) -> Array:
+        """Return how each point moves per unit distance: aslant, if its errors are not round."""
+        normal = self._normal
+        parts = (
+            dot(row, normal) + self.scatter**2 * n
+            for row, n in zip(self._noise, normal, strict=True)
+        )
+        return jnp.stack(jnp.broadcast_arrays(*(part / self._variance for part in parts)), -1)
 
     @property
     def _variance(self) -> Array:

@@ -56,7 +56,7 @@ def calibrate(
     """Simulate catalogs with your errors, limits and selection, fit each, and rank the truths.
 
     With truths from the priors this is simulation-based calibration (Talts et al. 2018): the ranks
-    are uniform if the likelihood and the sampler are right. With chosen truths it measures coverage.
+    are uniform if the likelihood and the sampler are right. Chosen truths give coverage.
 
     Parameters
     ----------
@@ -101,7 +101,9 @@ def calibrate(
         catalogs = _checked(Simulator(source, truth, rng), program, simulator is None)
         exact = not catalogs.truths
         run = _Runner(program, catalogs if exact and simulator is None else None, options)
-        jobs = zip(catalogs.catalogs(runs), rng.spawn(runs), strict=True)
+        # A rule that looks only at the data leaves the ranks uniform.
+        accept = getattr(program.function, "can_fit", None)
+        jobs = zip(catalogs.catalogs(runs, accept), rng.spawn(runs), strict=True)
         monitor.stage("calibrating", runs)
         outcomes: list[_Outcome] = []
         # The first fit runs alone, so that the others find its compiled code.

@@ -186,7 +186,7 @@ def _unshared(fits: Mapping[str, Fit], scaled: Mapping[str, Mapping[str, Any]]) 
     reason = "default priors that were scaled from the data differ between the models."
     if remedies:
         reason += f" In priors=, set {'; '.join(remedies)}."
-    if not all(map(is_reported, sum(own.values(), []))):
+    if not all(is_reported(p) for parameters in own.values() for p in parameters):
         reason += " Give every model the same components=."
     return reason
 

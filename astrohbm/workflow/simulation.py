@@ -118,20 +118,22 @@ class Simulator:
         varies = possible.any() and np.ptp(log_weight[possible]) > 1e-6
         self.weighted = f"the factor {', '.join(factors(program))}" if varies else ""
 
-    def catalogs(self, count: int) -> Iterator[dict[str, np.ndarray]]:
-        """Yield every site's value for each of `count` possible catalogs."""
+    def catalogs(self, count: int, accept: Any = None) -> Iterator[dict[str, np.ndarray]]:
+        """Yield every site's value for each of `count` possible catalogs that pass `accept`."""
         values, _, possible = self._pilot
         while True:
             for i, ok in enumerate(possible):
+                row = {name: values[name][i] for name in self.program.sites if name in values}
+                ok = ok and (accept is None or accept(row))
                 self.tried, self.failed = self.tried + 1, self.failed + (not ok)
                 if ok:
-                    yield {name: values[name][i] for name in self.program.sites if name in values}
+                    yield row
                 if self.tried - self.failed == count:
                     return
             if self.tried > MAX_TRIES * (self.tried - self.failed + 10):
                 raise ValueError(
-                    f"{self.failed:,} of {self.tried:,} simulations gave no catalog: almost nothing "
-                    "is detected, or the values are not finite. Use tighter priors, or truth=."
+                    f"{self.failed:,} of {self.tried:,} simulations gave no catalog: too little is "
+                    "detected, or the values are not finite. Use tighter priors, or truth=."
                 )
             values, _, possible = self._draw(self._sweep.batch)
 
@@ -253,5 +255,5 @@ class Simulation(Mapping[str, np.ndarray]):
 def redrawn_note(simulator: Simulator) -> str:
     return (
         f"{simulator.failed:,} of {simulator.tried:,} parameter draws were replaced, because the "
-        "model excludes them or its selection would keep almost nothing."
+        "model excludes them or almost nothing would be detected."
     )

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from astropy.table import Table
     from matplotlib.axes import Axes
 
+MIN_DETECTIONS = 10
+
 
 class Regression(Model):
     """true y = curve(true x) + scatter, with errors on both and the true values integrated out.
@@ -265,6 +267,15 @@ class Regression(Model):
                 ]
         program = Program(model.replace(catalog=new), handler=Refined(fit.level))
         return members(program, run, fit.level, prob, only="y" if y is None else "x")
+
+    def can_fit(self, observed: Mapping[str, np.ndarray]) -> bool:
+        """Whether a simulated catalog has enough detections to be worth calibrating on."""
+        catalog = self.catalog.with_observed(observed["measured"])
+        return all(
+            np.count_nonzero(getattr(catalog, f"{axis}_axis").side == 0)
+            >= min(MIN_DETECTIONS, np.count_nonzero(self.catalog.side(axis) == 0))
+            for axis in catalog.thresholds
+        )
 
     def arguments(self) -> dict[str, Any]:
         options = {name: bool(value) for name, value in self.options.items()}
