@@ -11,10 +11,10 @@ import numpy as np
 from jax import Array, lax
 from numpyro import handlers
 from numpyro.distributions import biject_to
-from numpyro.infer.util import log_density
 
 from .coordinates import NO_DATA, Centring, Standardise, fit_centring
 from .diagnostics import is_reported
+from .joint import traced_log_density
 from .monitor import CORES, Monitor
 from .program import Call, Program
 
@@ -68,7 +68,7 @@ class Target:
                 given[name] = transform(free)
                 log_jacobian += transform.log_abs_det_jacobian(free, given[name]).sum()
         standardised = Standardise(handlers.substitute(call, given), take)
-        total, trace = log_density(standardised, (), {}, {})
+        total, trace = traced_log_density(standardised)
         if jacobian:
             total = total + log_jacobian + standardised.log_jacobian
         return total, trace, standardised.frames
@@ -106,7 +106,7 @@ class Target:
                 )
                 take = functools.partial(self._take, (np.full(self.size, np.nan), centring))
                 standardised = Standardise(hinted, take, guess=True)
-                total = log_density(standardised, (), {}, {})[0]
+                total = traced_log_density(standardised)[0]
                 found = {name: biject_to(supports[name]).inv(row[name]) for name in given}
                 found |= standardised.coordinates
                 return jnp.hstack([*(found[name].ravel() for name in self.slices), total])
