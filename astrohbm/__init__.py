@@ -2,7 +2,7 @@
 
 import jax
 
-from . import catalogs, datasets, populations, selection, zoo
+from . import catalogs, cosmology, datasets, populations, selection, zoo
 from ._version import __version__
 from .tables import read_table
 from .workflow import ConvergenceWarning, Fit, fit, load
@@ -21,6 +21,7 @@ __all__ = [
     "calibrate",
     "catalogs",
     "compare",
+    "cosmology",
     "datasets",
     "evidence",
     "fit",

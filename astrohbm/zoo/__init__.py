@@ -3,20 +3,26 @@
 from .. import catalogs, cosmology, populations, selection
 from ..workflow.storage import CLASSES
 from . import curves
+from .beams import Beams
 from .correlated import CorrelatedRegression
 from .counts import Counts
+from .hubble import HubbleDiagram
 from .orthogonal import OrthogonalRegression
 from .population import PointProcess, Population
 from .predictors import Predictors
 from .regression import Regression
+from .supernovae import Supernovae
 
 __all__ = [
+    "Beams",
     "CorrelatedRegression",
     "Counts",
+    "HubbleDiagram",
     "OrthogonalRegression",
     "PointProcess",
     "Population",
     "Regression",
+    "Supernovae",
     "curves",
 ]
 
