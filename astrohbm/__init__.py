@@ -2,10 +2,14 @@
 
 import jax
 
-from . import catalogs, cosmology, populations, selection, zoo
+from . import catalogs, cosmology, datasets, populations, selection, zoo
 from ._version import __version__
 from .tables import read_table
 from .workflow import ConvergenceWarning, Fit, fit, load
+from .workflow.calibration import calibrate
+from .workflow.comparison import compare
+from .workflow.evidence import evidence
+from .workflow.simulation import simulate
 
 # In 32 bits, luminosities overflow and large catalogs give plausible but wrong posteriors.
 jax.config.update("jax_enable_x64", True)
@@ -14,12 +18,17 @@ __all__ = [
     "ConvergenceWarning",
     "Fit",
     "__version__",
+    "calibrate",
     "catalogs",
+    "compare",
     "cosmology",
+    "datasets",
+    "evidence",
     "fit",
     "load",
     "populations",
     "read_table",
     "selection",
+    "simulate",
     "zoo",
 ]

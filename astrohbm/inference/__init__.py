@@ -2,12 +2,14 @@
 
 from .coordinates import innermost
 from .diagnostics import diagnose, is_reported, scalars
+from .joint import joint_log_density
 from .monitor import Monitor
 from .program import Call, Program
 from .run import Run
-from .sample import sample
+from .sample import METHODS, sample
 
 __all__ = [
+    "METHODS",
     "Call",
     "Monitor",
     "Program",
@@ -15,6 +17,7 @@ __all__ = [
     "diagnose",
     "innermost",
     "is_reported",
+    "joint_log_density",
     "sample",
     "scalars",
 ]

@@ -14,7 +14,7 @@ from numpyro.infer.util import log_density
 
 from .arguments import PlainObservations, prepare
 from .cache import TRACING, compile_for, fingerprint, remembered
-from .coordinates import Standardise, innermost
+from .coordinates import Standardise, innermost, is_proper
 
 Call = Callable[[], Any]
 
@@ -32,6 +32,7 @@ class Site(NamedTuple):
     bounded: bool = False  # from below, so that its coordinate ends in a logarithm
     guessed: bool = False  # it offers a starting value
     support: Any = None  # only for latent sites inside control flow, which handlers cannot reach
+    proper: bool = True  # False for a latent site whose prior does not integrate to 1
 
     @property
     def size(self) -> int:
@@ -98,19 +99,20 @@ class Program:
     def replay(
         self,
         name: Hashable,
-        extract: Callable[[dict[str, Any]], Any],
+        extract: Callable[..., Any],
         draws: Mapping[str, np.ndarray],
         batch: int,
+        *inputs: Any,
     ) -> Any:
-        """Return `extract(trace)` with the latent sites set to each draw, stacked in NumPy.
+        """Return `extract(trace, *inputs)` with the latent sites set to each draw, stacked in NumPy.
 
         Every array in `draws` has the draws on its first axis; there must be at least one array.
         `name` must identify `extract`. Compiled code takes `batch` draws at a time.
         """
 
-        def over(call: Call, latents: dict[str, Any], index: Any) -> Any:
+        def over(call: Call, latents: dict[str, Any], index: Any, *inputs: Any) -> Any:
             def one(row: Any) -> Any:
-                return extract(trace_at(call, row[0]))
+                return extract(trace_at(call, row[0]), *inputs)
 
             return jax.lax.map(one, (latents, index))
 
@@ -118,7 +120,7 @@ class Program:
         for start in range(0, count, batch):
             index = np.minimum(np.arange(start, start + batch), count - 1)
             latents = {site: draws[site][index] for site in self.names("latent")}
-            out = self.compiled(name, over, latents, index)(latents, index)
+            out = self.compiled(name, over, latents, index, *inputs)(latents, index, *inputs)
             parts.append(jax.tree.map(np.asarray, out))
         if len(parts) == 1:
             return jax.tree.map(lambda part: part[:count], parts[0])
@@ -195,4 +197,6 @@ def _describe(site: dict[str, Any], reached: bool) -> Site:
     bounded = hasattr(getattr(fn.support, "base_constraint", fn.support), "lower_bound")
     guessed = "guess" in site["infer"]
     support = None if reached else fn.support
-    return Site("latent", shape, dtype, plates, family, True, free_shape, bounded, guessed, support)
+    proper = is_proper(innermost(fn) if site["name"].endswith("_unobserved") else fn)
+    free = free_shape, bounded, guessed, support, proper
+    return Site("latent", shape, dtype, plates, family, True, *free)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..inference import scalars
-from ..tables import unknown
+from ..tables import literal, unknown
 from . import card
 
 if TYPE_CHECKING:
@@ -20,17 +20,12 @@ MAX_ERROR_BARS = 1000
 MAX_POINTS = 20_000
 
 
-def literal(label: str, unit: Any = None) -> str:
-    """Return an axis label that Matplotlib shows as typed, not as mathematics."""
-    return (f"{label} [{unit}]" if unit else label).replace("$", r"\$")
-
-
-def plot_model(fit: "Fit", ax: "Axes | None", prob: float) -> "Figure":
+def plot_model(fit: "Fit", ax: "Axes | None", prob: float, **options: Any) -> "Figure":
     import matplotlib.pyplot as plt
 
     if ax is None:
         ax = plt.subplots(figsize=(6, 4.5), layout="constrained")[1]
-    fit.model.plot(fit, ax, prob)
+    fit.model.plot(fit, ax, prob, **options)
     if not fit.converged:
         ax.set_title("not converged", color="tab:red")
     return _once(ax.get_figure(root=True))
