@@ -19,7 +19,7 @@ import astrohbm as ahb
 from astrohbm import zoo
 from astrohbm.selection import Threshold
 
-VALUES = surveys.LINE | {"contaminant_offset": 1.5, "contaminant_excess": 0.9}
+VALUES = surveys.LINE | {"contaminant_offset": 1.5, "contaminant_scatter": 1.0}
 
 
 def test_three_recalibrated_classes_with_trends_systematics_and_a_limit():
@@ -32,7 +32,7 @@ def test_three_recalibrated_classes_with_trends_systematics_and_a_limit():
         x, y, y_err=err, prob=prob, y_selection=Threshold(1, softness=softness), **options
     )
     values = VALUES | {"prob_slope": 0.7, "prob_shift": np.array([0.5, -1]), "shifts": np.ones(1)}
-    terms = {"offset": [1.5, -1], "slope": [0.1, 0], "curvature": [0, 0.02], "excess": [0.9, 0.4]}
+    terms = {"offset": [1.5, -1], "slope": [0.1, 0], "curvature": [0, 0.02], "scatter": [1.0, 0.5]}
     values |= {f"contaminant_{name}": np.array(value, float) for name, value in terms.items()}
 
     def everything(block, value):
@@ -47,7 +47,7 @@ def test_three_recalibrated_classes_with_trends_systematics_and_a_limit():
 
     log_prob, pointwise, cdf, posterior, ranks = at(model, values, everything)
     true_mean, true_sd = surveys.member_moments(posterior["y"])
-    scatter = np.hypot(0.3, [0, 0.9, 0.4])
+    scatter = np.array([0.3, 1.0, 0.5])
     for i in range(6):
         d = x[i] - x.mean()
         centre = 1 + 0.8 * x[i] + np.array([0, 1.5 + 0.1 * d, -1 + 0.02 * d**2])
@@ -114,6 +114,12 @@ def test_units_classes_and_new_objects():
     prob = plain.members()["prob"]
     assert np.mean((prob - main) ** 2) < 0.6 * np.mean((data["prob"] - main) ** 2)
     assert_allclose(plain.predict(**subset(data, slice(None, None, -1)))["prob"][::-1], prob)
+
+
+def test_contaminants_that_were_called_certain_are_named():
+    data = surveys.contaminated_line(150)[0]
+    data["y"][[5, 9]], data["prob"][[5, 9]] = data["y"][[5, 9]] + 6, 1.0
+    assert any("rows 5 and 9," in text for text in ahb.fit(zoo.Beams(**data), seed=0).warnings)
 
 
 def test_a_curve_of_ones_own_with_everything_fixed():

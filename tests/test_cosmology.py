@@ -1,9 +1,12 @@
 """Distances, BAO and CMB summaries, and the Hubble diagram."""
 
+import functools
+
 import astropy.cosmology
 import astropy.units as u
 import jax
 import numpy as np
+import numpyro
 import numpyro.distributions as dist
 import pytest
 import surveys
@@ -71,20 +74,54 @@ def test_curvature_is_smooth_through_zero():
     assert_allclose(slope, np.subtract(up, down) / 2e-4, rtol=1e-6)
 
 
-def test_no_big_bang_has_no_probability_and_the_prior_is_renormalised():
+def test_no_big_bang_has_no_probability_and_no_catalog():
+    def outcome(block, value):
+        def log_prob(cosmology):
+            return block.catalog.marginal(cosmology, -19.3).log_prob(value)
+
+        return jax.value_and_grad(log_prob)(block.cosmology), block.sample(jax.random.key(0))
+
     model = zoo.HubbleDiagram(**surveys.moduli(20), cosmology="lcdm")
-    density = jax.jit(jax.value_and_grad(lambda v: log_density(model, (), {}, v)[0]))
-    value, slope = density({"Om0": 0.1, "Ode0": 1.9, "offset": -19.3})
-    assert value == -np.inf and np.isfinite(list(slope.values())).all()
-    om, ode = np.meshgrid(np.arange(0.0005, 1, 0.001), np.arange(0.001, 2, 0.002))
-    turning = np.maximum(2 * (om + ode - 1) / (3 * om), 1)  # 1 + z at the least expansion rate
-    share = np.mean(om * turning**3 + (1 - om - ode) * turning**2 + ode > 0)
-    data = surveys.moduli(20)
-    expected = norm.logpdf(data["mu"], surveys.distmod(data["z"]) - 19.3, data["mu_err"]).sum()
-    expected += -np.log(2 * share) - np.log(20 * np.pi * (1 + (19.3 / 20) ** 2))
-    assert density({"Om0": 0.3, "Ode0": 0.7, "offset": -19.3})[0] == pytest.approx(
-        expected, abs=0.01
+    (value, slope), drawn = at(model, {"Om0": 0.1, "Ode0": 1.9, "offset": -19.3}, outcome)
+    assert value == -np.inf and np.isfinite(jax.tree.leaves(slope)).all() and np.isnan(drawn).all()
+    # For a cosmological constant the boundary is known: 1.7135 at Om0 = 0.3.
+    assert Cosmology(Ode0=[1.71, 1.72]).has_big_bang.tolist() == [True, False]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cosmology", ["lcdm", "wcdm"])
+def test_curved_posteriors_and_evidence_where_the_boundary_matters(cosmology):
+    """Against draws from the prior, weighted by the likelihood."""
+    rng, z, count = np.random.default_rng(0), np.geomspace(0.02, 0.5, 12), 400_000
+    mu = rng.normal(surveys.distmod(z), 0.1)
+    fit = ahb.fit(
+        zoo.HubbleDiagram(z, mu, mu_err=0.1, cosmology=cosmology, priors={"offset": 0.0}),
+        seed=0,
+        ess=8000,
     )
+    om, ode, w0 = rng.uniform([0, 0, -3], [1, 2, 0], (count, 3)).T
+    w0 = w0 if cosmology == "wcdm" else -1.0
+
+    def squared(z):
+        return om * (1 + z) ** 3 + (1 - om - ode) * (1 + z) ** 2 + ode * (1 + z) ** (3 + 3 * w0)
+
+    allowed, radial, log_like = np.ones(count, bool), 0.0, 0.0
+    for past in np.geomspace(0.01, 8000, 150):
+        allowed &= squared(past) > 0
+    for near, far, measured in zip([0, *z], z, mu, strict=False):
+        for t, weight in (0.1127, 5 / 18), (0.5, 8 / 18), (0.8873, 5 / 18):
+            radial += (far - near) * weight / np.sqrt(np.abs(squared(near + t * (far - near))))
+        across = radial * np.sinc(np.sqrt(om + ode - 1 + 0j) * radial / np.pi).real
+        log_like += norm.logpdf(
+            measured, 5 * np.log10(4282.749 * (1 + far) * abs(across)) + 25, 0.1
+        )
+    weights = np.where(allowed, np.exp(log_like), 0)
+    assert fit.converged and allowed.mean() < 0.97
+    for name, draws in {"Om0": om, "Ode0": ode}.items():
+        order = np.argsort(draws)
+        cdf = np.cumsum(weights[order]) / weights.sum()
+        assert_quantiles(fit[name], functools.partial(np.interp, xp=draws[order], fp=cdf), 3000)
+    assert ahb.evidence(fit).log_z == pytest.approx(np.log(weights[allowed].mean()), abs=0.04)
 
 
 def test_bao_distances():
@@ -207,10 +244,13 @@ def test_the_posterior_is_the_exact_one_at_any_offset(battery_like):
     assert_allclose(curve["mu_mean"], surveys.distmod(np.array([0.5, 2])) - 1019.3, atol=0.1)
 
 
-def test_contaminants_are_named(battery_like):
+def test_contaminants_and_small_errors_are_named(battery_like):
     mu = battery_like["mu"] + 2.0 * (np.arange(150) % 50 == 7)
     (warning,) = ahb.fit(zoo.HubbleDiagram(**battery_like | {"mu": mu}), seed=0).warnings
     assert "rows 7, 57 and 107" in warning and "prob=" in warning
+    tight = battery_like | {"cov": battery_like["cov"] / 4}
+    (warning,) = ahb.fit(zoo.HubbleDiagram(**tight), seed=0).warnings
+    assert "scatter=True" in warning
 
 
 def test_blinding_shifts_the_answer_and_leaves_no_trace(battery_like, tmp_path):
@@ -249,8 +289,6 @@ def test_the_series_gives_way_to_direct_integrals_when_it_is_too_rough():
             return (1 + 0.1 * self.Om0 * abs(z - 0.5)) * super().comoving_transverse_distance(z)
 
     def program(catalog):
-        import numpyro
-
         universe = Kinked(Om0=numpyro.sample("Om0", dist.Uniform(0, 1)))
         numpyro.sample("mu", catalog.marginal(universe, 0.0), obs=catalog.observed)
 

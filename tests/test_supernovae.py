@@ -27,7 +27,12 @@ Z = np.array([0.03, 0.08, 0.7, 1.0])
 SURVEY = np.array([1, 1, 0, 0])  # "deep" sorts before "near"
 MIXING = np.array([[1, -0.14, 3.1], [0, 1, 0], [0, 0, 1]])
 VALUES = {"Om0": 0.3, "offset": -19.3, "alpha": 0.14, "beta": 3.1, "scatter": 0.1}
-VALUES |= {"mass_step": 0.2, "beta_dust": 4.2, "contaminant_offset": 0.8, "contaminant_excess": 0.6}
+VALUES |= {
+    "mass_step": 0.2,
+    "beta_dust": 4.2,
+    "contaminant_offset": 0.8,
+    "contaminant_scatter": 0.6,
+}
 VALUES |= {
     name: np.array(value)
     for name, value in {
@@ -59,13 +64,13 @@ def four():
 def textbook(data, i):
     """Return object i's components: (class, weight, mean, true covariance), without dust."""
     v = {name: value[SURVEY[i]] if np.ndim(value) else value for name, value in VALUES.items()}
-    age = Z[i] - Z[SURVEY == SURVEY[i]].mean()
+    age = Z[i] - Z[SURVEY[i] == SURVEY].mean()
     massive = norm.sf(10, data["host_mass"][i], data["host_mass_err"][i] + 1e-9)
     means = [v["x1_mean"] + v["x1_drift"] * age, v["c_mean"] + v["c_drift"] * age]
     for kind, weight, offset, scatter in (
         (0, massive, -0.1, 0.1),
         (0, 1 - massive, 0.1, 0.1),
-        (1, 1.0, 0.8, np.hypot(0.1, 0.6)),
+        (1, 1.0, 0.8, 0.6),
     ):
         root = MIXING * [scatter, v["x1_sd"], v["c_sd"]]
         yield kind, weight, MIXING @ [distmod(Z[i]) - 19.3 + offset, *means], root @ root.T
@@ -231,6 +236,7 @@ CORRECTED = Column(np.full(30, 20.0), meta={"bias_corrected": True})
         ({"velocity_err": 300 * u.kg}, "cannot be converted"),
         ({"calibrator_mu": np.full(30, np.nan)}, "calibrator_err="),
         ({"systematics": np.zeros((30, 2, 4))}, r"\(object, 3, shift\)"),
+        ({"systematics": np.zeros((30, 3))}, "ambiguous"),
         ({"dust": "yes"}, "True or False"),
         ({"prob": 0.0}, "zero in every row"),
         ({"priors": {"mass_step": 0.05}}, "no prior 'mass_step'"),

@@ -24,6 +24,7 @@ from .classes import (
 from .members import NormalMixture
 from .moduli import OnCosmology
 from .normal import LOG_2PI, Factor, Matrix, Vector, dot
+from .replicas import Replica
 from .tails import Limit, PositiveMixture
 
 ORDER = (1, 2, 0)  # x1, c, mB: with mB last, a factorisation gives it conditional on the others
@@ -80,6 +81,13 @@ class Standardised(OnCosmology, Mixture):
 
     def response(self, value: Array) -> Array:
         return value[:, 0]
+
+    def covariates(self, value: Array) -> dict[str, Array]:
+        return super().covariates(value) | {"x1": value[:, 1], "c": value[:, 2]}
+
+    def replicate(self, key: Array, value: Array) -> dict[str, Replica]:
+        columns = map(Replica, value.T, self.sample(key).T)
+        return dict(zip(("mB", "x1", "c"), columns, strict=True))
 
     def residual(self, value: Any) -> tuple[Any, Any]:
         """Return the usual Hubble residual, mB + alpha x1 − beta c − μ − offset, and its variance.

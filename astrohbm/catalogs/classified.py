@@ -26,6 +26,7 @@ from .classes import (
     shares,
 )
 from .members import NormalMixture
+from .replicas import Replica
 from .tails import Limit
 
 
@@ -124,6 +125,12 @@ class Responses(Mixture):
 
     def curve(self) -> Any:
         return self.centre
+
+    def covariates(self, value: Array) -> dict[str, Array]:
+        return {"x": self.catalog.x}
+
+    def replicate(self, key: Array, value: Array) -> dict[str, Replica]:
+        return {self.member: Replica(value, self.sample(key))}
 
     def residual(self, value: Any) -> tuple[Any, Any]:
         """Return each object's distance from the main class, and its variance there."""

@@ -13,7 +13,8 @@ from .._tree import Tree
 from ..tables.covariance import cholesky
 from .base import Marginal
 from .members import NormalMixture
-from .normal import LOG_2PI
+from .normal import LOG_2PI, Residuals
+from .replicas import Replica
 
 
 class Noise(Tree):
@@ -94,6 +95,15 @@ class JointNormal(Marginal):
     def cdf(self, value: Any) -> Array:
         pull, precision = self._given_the_others(value)
         return ndtr(pull / jnp.sqrt(precision))
+
+    def replicate(self, key: Array, value: Array) -> dict[str, Replica]:
+        return {self.member: Replica(value, self.sample(key))}
+
+    def residuals(self, value: Array) -> Residuals:
+        """Return the form in which several objects can be held out together."""
+        noise = self.catalog.noise
+        root = jnp.eye(len(value)) if noise.inverse is None else noise.inverse.T
+        return Residuals(self.residual(value)[0], root, 1 / (noise.variance + self._extra()))
 
     def posterior(self, value: Array) -> dict[str, Any]:
         mean, variance = self.curve(), jnp.zeros(len(self.catalog))

@@ -91,7 +91,7 @@ class LightCurves(Catalog):
         data: Any = None,
         missing: str | None = None,
     ) -> None:
-        refuse_second_correction(data, mB, selection, [cov], prob)
+        refuse_second_correction(data, mB, selection, [cov, systematics], prob)
         if cov is None:
             raise TypeError("cov= is needed: the (N, 3, 3) covariances of mB, x1 and c.")
         if host_mass is None and host_mass_err is not None:
@@ -106,7 +106,7 @@ class LightCurves(Catalog):
         for name, most in ("x1", 20), ("c", 5):
             rule, remedy = f"must be within ±{most}", "Check the order z, mB, x1, c; mask blanks"
             columns.require(name, ~(np.abs(columns[name]) > most), rule, remedy)
-        errors.add_covariance(columns, cov, 3, ("mB", "x1", "c"))
+        errors.add_covariance(columns, cov, 3, [*columns.units["mB"], None, *columns.units["c"]])
         _to_magnitudes(columns, x0)
         add_probabilities(columns, prob)
         columns.add_categories("survey", survey)
@@ -121,7 +121,7 @@ class LightCurves(Catalog):
         self.survey, self.log_prior = columns.arrays.get("survey"), log_probabilities(columns)
         self.limit = None if selection is None else Limit.of(columns, "mB", "below")
         self.host_side, self.log_host = _host_sides(columns)
-        self._kind = Threshold
+        self._kind = _Unsaved if isinstance(selection, _Unsaved) else Threshold
         total = columns["cov"].copy()
         total[:, 0, 0] += _distance_variance(columns, self.redshifts)
         self.noise = errors.nested(total)

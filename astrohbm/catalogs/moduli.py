@@ -68,7 +68,7 @@ class Moduli(Catalog):
         data: Any = None,
         missing: str | None = None,
     ) -> None:
-        refuse_second_correction(data, mu, None, [mu_err, cov], prob)
+        refuse_second_correction(data, mu, None, [mu_err, cov, systematics], prob)
         _require_errors(mu_err, cov, systematics, prob, scatter)
         self.scatter, self.columns = bool(scatter), Columns(data, missing)
         columns = self.columns
@@ -165,11 +165,22 @@ class OnCosmology:
     cosmology: Cosmology
     level: int
 
+    @property
+    def allowed(self) -> Any:
+        """A universe with no big bang is excluded from the prior, which an evidence allows for."""
+        return self.cosmology.has_big_bang
+
     def distmod(self) -> Any:
         return self.catalog.redshifts.distmod(self.cosmology, direct=self.level > 0)
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
-        return jnp.where(self.cosmology.has_big_bang, self.log_likelihood(value), -jnp.inf)
+        return jnp.where(self.allowed, self.log_likelihood(value), -jnp.inf)
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+        return jnp.where(self.allowed, super().sample(key, sample_shape), jnp.nan)  # type: ignore[misc]
+
+    def covariates(self, value: Array) -> dict[str, Array]:
+        return {"z": self.catalog.redshifts.z}
 
     def log_likelihood(self, value: Any) -> Array:
         return super().log_prob(value)  # type: ignore[misc]

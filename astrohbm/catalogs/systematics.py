@@ -23,6 +23,11 @@ def add_systematics(columns: Columns, systematics: Any, like: str, width: int = 
     named = named and any(isinstance(entry, str) for entry in systematics)
     if not named and np.shape(systematics) in ((count, count), (width * count, width * count)):
         return systematics
+    if not named and width > 1 and np.shape(systematics) == (count, width):
+        raise ValueError(
+            f"systematics of shape {(count, width)} is ambiguous. Give {(count, width, 1)} for one "
+            f"template of every measurement, or {(count, 1, width)} for {width} of {like}."
+        )
     if named or np.ndim(systematics) < 3:
         columns.units["systematics"] = []
         columns.add("systematics", systematics, ndim=2)

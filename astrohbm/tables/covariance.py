@@ -6,7 +6,7 @@ import numpy as np
 
 from .values import look_up
 
-MAX_DENSE = 10_000  # rows of a covariance, which is factorised once
+MAX_DENSE = 6000  # rows of a covariance, which is factorised once
 
 
 def symmetric(cov: Any, kept: np.ndarray, size: int, name: str = "cov") -> np.ndarray:

@@ -14,7 +14,8 @@ from ..cosmology.summaries import acoustic_distances
 from ..workflow import Fit
 from ..workflow.members import interval
 from . import classes_plot
-from .universe import Cosmological, draws
+from .draws import draws
+from .universe import Cosmological
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -104,6 +105,9 @@ class _Acoustic(OnCosmology, JointNormal):
     def __init__(self, catalog: _Measurements, cosmology: Cosmology, h_rd: Any) -> None:
         self.cosmology, self.h_rd = cosmology, h_rd
         super().__init__(catalog)
+
+    def covariates(self, value: Any) -> dict[str, Any]:
+        return {"z": self.catalog.summary.z}
 
     def curve(self) -> Any:
         return self.catalog.summary.predicted(self.cosmology, self.h_rd)

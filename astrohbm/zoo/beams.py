@@ -16,7 +16,8 @@ from ..workflow.model import Parameter
 from ..workflow.plots import literal
 from ..workflow.result import ONE_SIGMA
 from . import classes_plot, curves
-from .contamination import Contamination, robust_centre, shift_parameters
+from .contamination import Contamination, misfits, robust_centre, shift_parameters
+from .draws import draws
 from .scales import Scales, _spread
 from .shared import require_spread, unit_ratio
 
@@ -97,24 +98,22 @@ class Beams(Model):
                 require_spread(x, catalog.columns.labels["x"])
         self.contamination = Contamination(catalog, x, offset_degree, recalibrate)
         rest = {"scatter": Parameter(Prior("HalfNormal", 3 * spread), low=0)}
-        rest |= self.contamination.parameters(given, 3 * spread, x_spread, True)
+        rest |= self.contamination.parameters(3 * spread, x_spread, True)
         rest |= shift_parameters(catalog)
-        for name in shape.keys() & {*rest, "measured", "contaminant_scatter"}:
+        for name in shape.keys() & {*rest, "measured"}:
             raise ValueError(f"The curve's parameter {name!r} is one of the model's; rename it.")
         self.set_priors(shape | rest, priors)
         self.guesses = self._first_fit()
         self.notes = self.contamination.notes("x")
 
     def __call__(self) -> None:
-        values, catalog = self.sample(), self.catalog
-        self.contamination.record(values)
-        marginal = catalog.marginal(
-            self.trend(values, catalog.x),
-            values["scatter"],
-            shifts=values.get("shifts"),
-            **self.contamination.at(values, catalog.x),
-        )
-        self.observe("measured", marginal)
+        self.observe("measured", self.block(self.sample()))
+
+    def block(self, values: Mapping[str, Any]) -> Any:
+        """Return the catalog's distribution at one draw."""
+        x = self.catalog.x
+        classes = self.contamination.at(values, x) | {"shifts": values.get("shifts")}
+        return self.catalog.marginal(self.trend(values, x), values["scatter"], **classes)
 
     def trend(self, values: Mapping[str, Any], x: Any) -> Any:
         """Return the main class's curve at `x`, for one draw."""
@@ -150,7 +149,7 @@ class Beams(Model):
 
     def units(self) -> dict[str, Any]:
         x, (y,) = (self.catalog.columns.units[axis] for axis in "xy")
-        spreads = ["scatter", "contaminant_offset", "contaminant_excess", "contaminant_scatter"]
+        spreads = ["scatter", "contaminant_offset", "contaminant_scatter"]
         return (
             {"intercept": y}
             | dict.fromkeys(spreads, self.catalog.member_unit("residual"))
@@ -159,6 +158,10 @@ class Beams(Model):
 
     def index_names(self) -> dict[str, list[str]]:
         return self.contamination.index_names()
+
+    def doubts(self, fit: Fit) -> list[str]:
+        residual, variance = self.block(draws(fit, 1)[0]).residual(self.catalog.observed)
+        return misfits(self.catalog, np.asarray(residual), np.sqrt(variance), True)
 
     def plot(self, fit: Fit, ax: "Axes", prob: float) -> None:
         catalog, columns = self.catalog, self.catalog.columns
@@ -194,5 +197,7 @@ class Beams(Model):
             weight = prior / np.sqrt(1 + (residual / (2 * spread)) ** 2)
         slope = line[1] / scales.x_spread
         found = self.curve.through(line[0] - slope * scales.x_centre, slope, scales)
-        found |= {"scatter": spread} | self.contamination.guesses(catalog.log_prior, residual)
+        found |= {"scatter": spread} | self.contamination.guesses(
+            catalog.log_prior, residual, spread
+        )
         return {name: np.asarray(value) for name, value in found.items() if name in self.priors}

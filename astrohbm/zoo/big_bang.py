@@ -1,8 +1,7 @@
-"""Keep the priors of a curved universe to those universes that had a big bang."""
+"""Sample curved universes right up to the boundary of those that had a big bang."""
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array
@@ -10,9 +9,6 @@ from numpyro.primitives import Messenger
 
 from ..cosmology import Cosmology
 from ..cosmology.distances import HISTORY
-from ..workflow import Prior
-
-CANDIDATES = 64
 
 
 class WithBigBang(Messenger):
@@ -38,7 +34,7 @@ class WithBigBang(Messenger):
 
 
 class _Above(dist.Distribution):
-    """`base_dist` above `low`, and not renormalised: `allowed_share` does that for all at once."""
+    """`base_dist` above `low`, not renormalised: an evidence does that for the joint prior."""
 
     pytree_data_fields = ("base_dist", "low")
 
@@ -57,16 +53,4 @@ class _Above(dist.Distribution):
         return self.base_dist.log_prob(value)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
-        draws = self.base_dist.sample(key, (CANDIDATES, *sample_shape))
-        return jnp.take_along_axis(draws, (draws > self.low).argmax(axis=0)[None], axis=0)[0]
-
-
-@jax.jit
-def allowed_share(priors: dict[str, Any]) -> Array:
-    """Return the share of the priors that is left, to ±0.002. An evidence is divided by it."""
-    keys, values = jax.random.split(jax.random.key(0), len(priors)), {}
-    for key, (name, prior) in zip(keys, priors.items(), strict=True):
-        prior = prior.distribution({}, ()) if isinstance(prior, Prior) else prior
-        sampled = isinstance(prior, dist.Distribution)
-        values[name] = prior.sample(key, (2**15,)) if sampled else jnp.asarray(prior)
-    return jnp.mean(Cosmology(**values).has_big_bang)
+        return self.base_dist.sample(key, sample_shape)  # a block simulates NaN under `low`

@@ -4,21 +4,23 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import numpyro
 
 from .._tree import Tree
 from ..catalogs.classes import Contaminant, Recalibration
+from ..tables import list_rows
 from ..workflow import Prior
 from ..workflow.model import Parameter
 
 TRENDS = ("contaminant_slope", "contaminant_curvature")
+OUTLIER = 5.0  # robust sd
+CERTAIN = 0.9999
 
 
 class Contamination(Tree):
     """Default priors for the contaminants of a catalog, and their values at one draw.
 
     The offset is a polynomial of degree `offset_degree` in x − `pivot`. By default the scatter is
-    the main class's with `contaminant_excess` added in quadrature, so it is always the larger.
+    above the main class's, so that the two cannot change places.
     """
 
     traced = ("pivot",)
@@ -34,40 +36,35 @@ class Contamination(Tree):
         self.pivot = np.asarray(x.mean())
 
     def parameters(
-        self, given: Mapping[str, Any], y_scale: float, x_scale: float, scatter: bool, **kind: bool
+        self, y_scale: float, x_scale: float, scatter: bool, **kind: Any
     ) -> dict[str, Parameter]:
         """Return the defaults. `scatter` says if the main class has one; `kind` is for `Prior`."""
         if not self.count:
             return {}
         shape = (self.count,) * (self.count > 1)
         found = {
-            name: Parameter(Prior("Normal", 0, y_scale / x_scale**power, **kind), shape)  # type: ignore[arg-type]
+            name: Parameter(Prior("Normal", 0, y_scale / x_scale**power, **kind), shape)
             for power, name in enumerate(["contaminant_offset", *TRENDS[: self.degree]])
         }
-        spread = "excess" if scatter and "contaminant_scatter" not in given else "scatter"
-        found[f"contaminant_{spread}"] = Parameter(Prior("HalfNormal", y_scale, **kind), shape, 0)  # type: ignore[arg-type]
+        spread = Prior("HalfNormal", y_scale, above="scatter" if scatter else None, **kind)
+        found["contaminant_scatter"] = Parameter(spread, shape, low=0)
         if self.recalibrate:
             shift = Prior("Normal", 0, 1.5, nuisance=True, absolute=True)
             slope = Prior("LogNormal", 0, 0.7, nuisance=True, absolute=True)
             found |= {"prob_shift": Parameter(shift, shape), "prob_slope": Parameter(slope, low=0)}
         return found
 
-    def guesses(self, log_prior: np.ndarray, residual: np.ndarray) -> dict[str, Any]:
+    def guesses(
+        self, log_prior: np.ndarray, residual: np.ndarray, scatter: float
+    ) -> dict[str, Any]:
         """Return starting values, from the residuals about a first fit of the main class."""
         if not self.count:
             return {}
         weight = np.exp(2 * log_prior[1:]) + 1e-6
         weight /= weight.sum(axis=1, keepdims=True)
         offset = weight @ residual
-        spread = np.sqrt((weight * (residual - offset[:, None]) ** 2).sum(axis=1))
-        found = {"offset": offset, "excess": spread, "scatter": spread}
-        return {f"contaminant_{name}": np.squeeze(value) for name, value in found.items()}
-
-    def record(self, values: dict[str, Any]) -> None:
-        """Add `contaminant_scatter` to the values and the trace, if it was not sampled."""
-        if "contaminant_excess" in values:
-            scatter = (values["scatter"] ** 2 + values["contaminant_excess"] ** 2) ** 0.5
-            values["contaminant_scatter"] = numpyro.deterministic("contaminant_scatter", scatter)
+        spread = np.sqrt((weight * (residual - offset[:, None]) ** 2).sum(axis=1) + 2 * scatter**2)
+        return {"contaminant_offset": np.squeeze(offset), "contaminant_scatter": np.squeeze(spread)}
 
     def at(self, values: Mapping[str, Any], x: Any) -> dict[str, Any]:
         """Return the arguments that a catalog's `marginal` takes about classes."""
@@ -91,8 +88,7 @@ class Contamination(Tree):
 
     def index_names(self) -> dict[str, list[str]]:
         """Number the contaminants by their column of `prob`."""
-        names = ["offset", "slope", "curvature", "excess", "scatter"]
-        numbered = [*(f"contaminant_{name}" for name in names), "prob_shift"]
+        numbered = ["contaminant_offset", *TRENDS, "contaminant_scatter", "prob_shift"]
         return {n: [str(k + 1) for k in range(self.count)] for n in numbered if self.count > 1}
 
     def arguments(self) -> dict[str, Any]:
@@ -105,6 +101,27 @@ def shift_parameters(catalog: Any) -> dict[str, Parameter]:
         return {}
     prior = Prior("Normal", 0, 1, nuisance=True, absolute=True)
     return {"shifts": Parameter(prior, catalog.templates.shape[-1:])}
+
+
+def misfits(catalog: Any, residual: np.ndarray, sd: np.ndarray, scatter: bool) -> list[str]:
+    """Doubt errors that are too small, and far objects that cannot be contaminants.
+
+    The scale is robust, so that outliers do not hide each other by inflating a fitted `scatter`.
+    """
+    pull, found = (residual - robust_centre(residual, catalog.log_prior)[0]) / sd, []
+    scale, noise = robust_centre(pull, catalog.log_prior)[1], 1.2 / np.sqrt(len(pull))
+    if not scatter and scale > 1.15 + 3 * noise:
+        found.append(
+            f"The residuals are {scale:.1f} times their errors, so the intervals are too narrow. "
+            "Pass scatter=True."
+        )
+    far = np.abs(pull) > OUTLIER * max(min(scale * (1 + 3 * noise), 1), scale, not scatter, 0.05)
+    if np.any(far := far & (catalog.log_prior[0] > np.log(CERTAIN))):
+        found.append(
+            f"The main class cannot explain {list_rows(catalog.columns.rows[far])}, over "
+            f"{OUTLIER:g}σ away. Check them, or let them be contaminants by a prob= under 1."
+        )
+    return found
 
 
 def flag(name: str, value: Any) -> bool:

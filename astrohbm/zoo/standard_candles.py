@@ -8,14 +8,15 @@ import numpy as np
 from ..cosmology import Cosmology, Redshifts
 from ..cosmology.blinding import hidden_shifts
 from ..cosmology.redshifts import add_redshifts
-from ..tables import Columns, list_rows
+from ..tables import Columns
 from ..workflow import Fit, Prior
 from ..workflow.members import interval
 from ..workflow.model import Parameter
 from ..workflow.result import ONE_SIGMA
 from . import hubble_plot
-from .contamination import Contamination, robust_centre, shift_parameters
-from .universe import RANGES, Cosmological, draws
+from .contamination import Contamination, misfits, robust_centre, shift_parameters
+from .draws import draws
+from .universe import RANGES, Cosmological
 
 if TYPE_CHECKING:
     from astropy.table import Table
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 
 SCATTER = Parameter(Prior("HalfNormal", 0.5, absolute=True), low=0)
 CONTAMINANT_SCALE = 2.0  # mag
-OUTLIER = 5.0  # robust sd
 PREDICTED_DRAWS = 2000
 
 
@@ -52,15 +52,14 @@ class StandardCandles(Cosmological):
         recalibrate: bool,
         blind: str | None,
     ) -> None:
-        catalog, given = self.catalog, priors if isinstance(priors, Mapping) else {}
-        flow = catalog.redshifts.flow
+        catalog, flow = self.catalog, self.catalog.redshifts.flow
         if not flow.any():
             raise ValueError("Every row is a calibrator. calibrator_mu must be NaN for the others.")
         self.contamination = Contamination(catalog, catalog.redshifts.z, offset_degree, recalibrate)
         if self.contamination.count and not np.exp(catalog.log_prior[0]).any():
             raise ValueError("prob is that of being a type Ia supernova, and is zero in every row.")
         own = own | self.contamination.parameters(
-            given, CONTAMINANT_SCALE, 1.0, "scatter" in own, absolute=True, nuisance=True
+            CONTAMINANT_SCALE, 1.0, "scatter" in own, absolute=True, nuisance=True
         )
         own |= shift_parameters(catalog)
         self.set_universe(cosmology, external, own, priors, calibrated=not flow.all())
@@ -71,7 +70,6 @@ class StandardCandles(Cosmological):
 
     def __call__(self) -> None:
         values = self.sample()
-        self.contamination.record(values)
         self.observe("measured", self.block(values))
         self.observe_external(values)
 
@@ -123,7 +121,7 @@ class StandardCandles(Cosmological):
         return super().arguments() | self.contamination.arguments()
 
     def units(self) -> dict[str, Any]:
-        spreads = ["contaminant_offset", "contaminant_excess", "contaminant_scatter"]
+        spreads = ["contaminant_offset", "contaminant_scatter"]
         unit = self.catalog.member_unit("residual")
         return super().units() | dict.fromkeys(["offset", "scatter", "mass_step", *spreads], unit)
 
@@ -131,19 +129,7 @@ class StandardCandles(Cosmological):
         return self.contamination.index_names()
 
     def doubts(self, fit: Fit) -> list[str]:
-        """Name objects that are far out, on a scale that they cannot inflate."""
-        if self.contamination.count:
-            return []
-        residual, sd = self.residuals(fit)
-        pull = (residual - np.median(residual)) / sd
-        scale = robust_centre(pull, self.catalog.log_prior)[1]
-        scale = max(scale, 0.2 if "scatter" in fit and len(pull) >= 100 else 1.0)
-        if not np.any(far := np.abs(pull) > OUTLIER * scale):
-            return []
-        return [
-            f"The Hubble diagram cannot explain {list_rows(self.catalog.columns.rows[far])}, over "
-            f"{OUTLIER:g}σ away. Check them, or allow for contaminants with prob=, such as 0.99."
-        ]
+        return misfits(self.catalog, *self.residuals(fit), "scatter" in self.priors)
 
     def plot(self, fit: Fit, ax: "Axes", prob: float) -> None:
         hubble_plot.plot(self, fit, ax, prob)
@@ -153,15 +139,16 @@ class StandardCandles(Cosmological):
         residual = self.standardised() - catalog.redshifts.distmod(Cosmology())
         offset, spread = robust_centre(residual, catalog.log_prior)
         found = {"offset": offset, "scatter": np.clip(spread / 2, 0.02, 1)}
-        found |= self.contamination.guesses(catalog.log_prior, residual - offset)
+        found |= self.contamination.guesses(catalog.log_prior, residual - offset, found["scatter"])
         found = {name: np.asarray(value) for name, value in found.items() if name in self.priors}
         self.guesses = self.guesses | found
 
     def _blind(self, phrase: str) -> None:
         """Move all of the data as a hidden change of the free cosmological parameters would."""
-        reference = {name: RANGES[name][2] for name in RANGES if name in self.priors}
-        free = [name for name in reference if not isinstance(self.priors[name], np.ndarray)]
-        shifts = hidden_shifts(phrase, free)
+        priors = {name: self.priors[name] for name in RANGES if name in self.priors}
+        fixed = {name: prior for name, prior in priors.items() if isinstance(prior, np.ndarray)}
+        reference = {name: fixed.get(name, RANGES[name][2]) for name in priors}
+        shifts = hidden_shifts(phrase, [name for name in priors if name not in fixed])
         if not shifts:
             raise ValueError("Every cosmological parameter is fixed, so there is nothing to blind.")
         hidden = {name: value + shifts.get(name, 0) for name, value in reference.items()}

@@ -52,6 +52,7 @@ class Supernovae(StandardCandles):
     """
 
     traced = (*StandardCandles.traced, "age", "membership")
+    plural = "light curves"
 
     def __init__(
         self,

@@ -9,9 +9,9 @@ import numpyro
 from ..cosmology import BAODistances, CMBPriors, Cosmology, drag_horizon
 from ..cosmology.summaries import NEFF, TCMB, Summary
 from ..tables import unknown
-from ..workflow import Fit, Model, Prior
+from ..workflow import Model, Prior
 from ..workflow.model import Parameter
-from .big_bang import WithBigBang, allowed_share
+from .big_bang import WithBigBang
 
 # In the order of sampling: with curvature, the range of Om0 depends on the others.
 COSMOLOGIES = {
@@ -42,7 +42,7 @@ class Cosmological(Model):
     has observed its own catalog.
     """
 
-    traced = (*Model.traced, "external", "log_allowed")
+    traced = (*Model.traced, "external")
     static = (*Model.static, "cosmology")
     plural = "supernovae"
 
@@ -74,15 +74,9 @@ class Cosmological(Model):
             parameters[name] = Parameter(Prior("Uniform", low, high, absolute=True), low=least)
         self.set_priors(parameters | own, priors)
         self.guesses = {name: np.asarray(RANGES[name][2]) for name in names}
-        self.log_allowed = None
-        if "Ode0" in names:
-            allowed = float(allowed_share({n: self.priors[n] for n in names if n in NAMES}))
-            if not allowed:
-                raise ValueError("These priors allow only universes that had no big bang.")
-            self.log_allowed = np.asarray(np.log(allowed))
 
     def sample(self) -> dict[str, Any]:
-        if self.log_allowed is None:
+        if "Ode0" not in self.priors:
             return super().sample()
         with WithBigBang():
             return super().sample()
@@ -106,8 +100,6 @@ class Cosmological(Model):
         for name, summary in self.external.items():
             likelihood = summary.likelihood(self.universe(values), self.nuisance(name, values))
             numpyro.sample(name, likelihood, obs=summary.observed if self.observing else None)
-        if self.log_allowed is not None:  # the blocks give the other universes no probability
-            numpyro.factor("_big_bang", -self.log_allowed)
 
     def with_observed(self, observed: Mapping[str, np.ndarray]) -> Self:
         new = super().with_observed({"measured": observed["measured"]})
@@ -128,12 +120,6 @@ class Cosmological(Model):
         joined = "".join(f" + {name.upper()}" for name in self.external)
         objects = f"{len(self.catalog):,} {self.plural}"
         return f"{type(self).__name__} of {objects}{joined}, {self.cosmology}"
-
-
-def draws(fit: Fit, count: int) -> list[dict[str, Any]]:
-    """Return up to `count` evenly spaced draws, each as NumPy values by name."""
-    chosen = fit.run.subset(fit.run.spaced(count))
-    return [dict(zip(chosen, row, strict=True)) for row in zip(*chosen.values(), strict=True)]
 
 
 def _summaries(external: Any) -> dict[str, Summary]:
