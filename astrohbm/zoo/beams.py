@@ -176,7 +176,8 @@ class Beams(Model):
         classes_plot.points(ax, catalog.x, catalog.observed, np.sqrt(catalog.variance), main)
         for k, line in enumerate(lines):
             label = f"contaminant {k}" if len(lines) > 2 else "contaminants"
-            style = ("--", classes_plot.CONTAMINANT, label) if k else ("-", "C0", "main class")
+            dashes = ("-.", "--", ":")[k % 3]
+            style = (dashes, classes_plot.CONTAMINANT, label) if k else ("-", "C0", "main class")
             classes_plot.band(ax, grid, line, interval(prob), *style)
         if catalog.limit is not None and not np.ndim(catalog.limit.value):
             ax.axhline(catalog.limit.value, color="0.5", ls=":", label="selection on y")
