@@ -117,7 +117,8 @@ def test_correlated_objects_use_exact_conditionals(errors):
         residuals = block.residuals(rows)
         keys = jax.random.split(jax.random.key(0), 4000)
         drawn = jax.lax.map(lambda key: block.replicate(key, rows)["y"].simulated, keys)
-        folded = residuals.log_prob(held), residuals.log_held(held)
+        listed = np.append(np.flatnonzero(held), [-1, -1])
+        folded = residuals.log_prob(listed), residuals.log_held(listed)
         return block.pointwise(rows), block.cdf(rows), *folded, drawn
 
     pointwise, cdf, folded, log_held, drawn = map(np.array, compute(TRUTH))

@@ -116,7 +116,8 @@ class Unconditioned:
 class Residuals(NamedTuple):
     """Correlated normal `offset`s of zero mean, whose precision is `root` diag(`weight`) `root`ᵀ.
 
-    `log_prob` and `cdf` are each object's given all of the others.
+    `log_prob` and `cdf` are each object's given all of the others. Those whose rows are listed in
+    `held`, which may be padded with -1, are instead given only the objects that are not.
     """
 
     offset: Any
@@ -124,7 +125,6 @@ class Residuals(NamedTuple):
     weight: Any = 1.0
 
     def log_prob(self, held: Any = None) -> Array:
-        """Condition on all the others or, given a mask, only on those that are not `held`."""
         z, precision = self._standard(held)
         return -0.5 * (z * z - jnp.log(precision) + LOG_2PI)
 
@@ -133,21 +133,26 @@ class Residuals(NamedTuple):
 
     def log_held(self, held: Any) -> Array:
         """Return the joint log density of the `held` objects, given the rest."""
-        factor = self._held_factor(held)
-        white = solve_triangular(factor, held * self._pull, lower=True)
-        return jnp.log(jnp.diag(factor)).sum() - 0.5 * (white @ white + held.sum() * LOG_2PI)
+        factor, pull = self._held(held)
+        white = solve_triangular(factor, pull, lower=True)
+        return jnp.log(jnp.diag(factor)).sum() - 0.5 * (white @ white + (held >= 0).sum() * LOG_2PI)
 
     @property
     def _pull(self) -> Array:
-        return self.root @ (self.weight * (self.offset @ self.root))
+        return jnp.asarray(self.root @ (self.weight * (self.offset @ self.root)))
 
-    def _held_factor(self, held: Any) -> Array:
-        precision = self.root * self.weight @ self.root.T
-        return jnp.linalg.cholesky(jnp.where(held[:, None] & held, precision, np.eye(len(held))))
+    def _held(self, held: Any) -> tuple[Array, Array]:
+        """Return the Cholesky factor of the held objects' precision, and their pull."""
+        rows = jnp.asarray(self.root)[held] * (held >= 0)[:, None]
+        precision = rows * self.weight @ rows.T + jnp.diag(1.0 * (held < 0))
+        return jnp.linalg.cholesky(precision), self._pull[held] * (held >= 0)
 
     def _standard(self, held: Any) -> tuple[Array, Array]:
-        if held is None:
-            precision = (self.root**2 * self.weight).sum(axis=1)
-            return self._pull / jnp.sqrt(precision), precision
-        cov = cho_solve((self._held_factor(held), True), np.eye(len(held)))
-        return cov @ (held * self._pull) / jnp.sqrt(jnp.diag(cov)), 1 / jnp.diag(cov)
+        precision = jnp.sum(self.root**2 * self.weight, axis=1)
+        shift = self._pull / precision
+        if held is not None:
+            (factor, pull), rows = self._held(held), jnp.where(held < 0, len(shift), held)
+            cov = cho_solve((factor, True), np.eye(len(held)))
+            shift = shift.at[rows].set(cov @ pull, mode="drop")
+            precision = precision.at[rows].set(1 / jnp.diag(cov), mode="drop")
+        return shift * jnp.sqrt(precision), precision

@@ -5,7 +5,8 @@
 `covariates(value)`
     Named quantities that `pointwise` conditions on, in which residuals should have no trend.
 `residuals(value)`
-    For correlated objects, their `normal.Residuals`, so that several can be held out together.
+    For correlated objects, their `normal.Residuals`, so that several can be held out together;
+    or None if they turn out to be independent.
 `rounds`
     An attribute that bounds the tries of a rejection sampler, which then gives NaN.
 `measure`

@@ -1,5 +1,6 @@
 """Mixtures of several fits' draws and predictions."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -38,10 +39,14 @@ def mix_predictions(fits: list[Fit], weights: np.ndarray, args: Any, kwargs: Any
         return found[0]
 
     table = found[0][[c for c in found[0].colnames if all(c in f.colnames for f in found)]]
+    # Where `prob` is a column of class probabilities, the width is called `interval`.
+    width = (
+        "interval" if "interval" in inspect.signature(fits[0].model.predict).parameters else "prob"
+    )
     spans = [
-        [fit.predict(*args, **kwargs | {"prob": 2 * ndtr(z) - 1}) for z in SIGMAS] for fit in fits
+        [fit.predict(*args, **kwargs | {width: 2 * ndtr(z) - 1}) for z in SIGMAS] for fit in fits
     ]
-    for column in (c for c in table.colnames if c.endswith("_prob") or c == "prob"):
+    for column in (c for c in table.colnames if "prob" in c.split("_") or c == "residual"):
         table[column][:] = weights @ _stacked(found, column)
     for name in (column[:-5] for column in table.colnames if column.endswith("_mean")):
         mean, sd = _stacked(found, f"{name}_mean"), _stacked(found, f"{name}_sd")
@@ -50,7 +55,7 @@ def mix_predictions(fits: list[Fit], weights: np.ndarray, args: Any, kwargs: Any
         quantiles = np.array(
             [[*_stacked(span[::-1], f"{name}_lo"), *_stacked(span, f"{name}_hi")] for span in spans]
         )
-        for end, level in zip(("lo", "hi"), interval(kwargs.get("prob", ONE_SIGMA)), strict=True):
+        for end, level in zip(("lo", "hi"), interval(kwargs.get(width, ONE_SIGMA)), strict=True):
             own = _stacked(found, f"{name}_{end}")
             table[f"{name}_{end}"][:] = _quantile(quantiles, weights, level, own)
     return table

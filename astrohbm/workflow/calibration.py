@@ -20,7 +20,7 @@ from .model import Model
 from .result import Fit
 from .simulation import Simulator, bind, redrawn_note, require_count
 from .sites import catalogs_by_site, data_sites, observed_values, on_new_data
-from .terms import log_term
+from .terms import log_density
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -168,7 +168,7 @@ class _Runner:
 
 def _log_likelihood(program: Program, values: Mapping[str, np.ndarray]) -> np.ndarray:
     def total(trace: dict[str, Any]) -> Any:
-        return sum(log_term(trace[name]) for name in program.names("observed"))
+        return log_density(trace, program.names("observed"))
 
     return program.replay("log_likelihood", total, values, RANKED_DRAWS + 1)
 

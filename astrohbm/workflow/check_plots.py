@@ -55,12 +55,13 @@ def plot_check(check: "Check") -> "Figure":
                 add(site, [f"distribution of {name}"], "Predictive check", catalogs, column, name)
         if (usable := np.isfinite(pit)).any():
             add(site, ["residuals"], "Leave-one-out PIT", uniformity, pit[usable], "PIT")
-            along = {n: c for n, c in prediction.predictors().items() if np.ptp(c[usable]) > 0}
-            along = along or {"row": check.loo.rows(site)}
+            along = {n: c[usable[prediction.present]] for n, c in prediction.predictors().items()}
+            along = {n: c for n, c in along.items() if np.ptp(c) > 0}
+            along = along or {"row": check.loo.rows(site)[usable]}
             worst = {t.subject for s, t in check.results if (s, t.subject) in failed and s == site}
             name = max(along, key=lambda n: bool({f"trend in {n}", f"spread along {n}"} & worst))
             subjects = ["outliers", f"trend in {name}", f"spread along {name}"]
-            add(site, subjects, "Residuals", _residuals, along[name][usable], pit[usable], name)
+            add(site, subjects, "Residuals", _residuals, along[name], pit[usable], name)
     panels = panels[: MAX_PANELS - 2]
     if np.isfinite(check.loo.pareto_k).any():
         panels.append(functools.partial(_pareto_k, check))

@@ -10,7 +10,6 @@ from . import check_plots, discrepancy, predictive, report, sensitivity
 from .discrepancy import Test
 from .fitting import check_options
 from .loo import Loo, latents
-from .sites import factors
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -47,7 +46,7 @@ def check(fit: "Fit", *, folds: Any = None, seed: int | None = None, **others: A
     )
     loo.rng = rng
     draws = latents(fit, fit.run, np.resize(loo.index, count))
-    sweep = predictive.sweep(fit.program, draws)
+    sweep = predictive.sweep(fit.program, draws, {})
     loo.importance_sample()
     elpd = {name: loo.elpd[part] for name, part in loo.parts.items()}
     predictions = predictive.predict(sweep(draws, count, rng), elpd)
@@ -55,7 +54,7 @@ def check(fit: "Fit", *, folds: Any = None, seed: int | None = None, **others: A
     pits = {name: predictions[name].pit(rng, noisy) for name in loo.observed}
     for out, held, run in loo.refits(folds):
         draws = latents(fit, run, np.resize(run.spaced(count), count))
-        sweep = sweep if held is None else predictive.sweep(fit.program, draws, held)
+        sweep = predictive.sweep(fit.program, draws, held) if held else sweep
         refitted = predictive.predict(sweep(draws, count, rng))
         for name, part in loo.parts.items():
             pits[name] = np.where(out[part], refitted[name].pit(rng, noisy), pits[name])
@@ -101,7 +100,7 @@ class Check:
             self.problems.insert(0, "The fit has not converged, so nothing here can be relied on.")
         if loo.fit.approximate:
             self.notes.append(f"The draws are approximate, from {loo.fit.method}.")
-        if names := factors(loo.program):
+        if names := loo.factors:
             self.notes.append(
                 f"Simulations and per-object likelihoods leave out the factor {', '.join(names)}. "
                 "If it stands for a selection, the checks do not include that selection."
@@ -190,9 +189,9 @@ class Check:
         elif prediction.present.any():
             self.notes.append(f"{name} has no CDF, so its residuals were not tested.")
         if len(z) >= discrepancy.MIN_OBJECTS:
-            yield from discrepancy.judge_residuals(z, rng)
+            yield from discrepancy.judge_residuals(z, self.loo.rows(name)[usable], rng)
             for label, covariate in prediction.predictors().items():
-                yield from discrepancy.judge_trends(z, covariate[usable], label)
+                yield from discrepancy.judge_trends(z, covariate[usable[prediction.present]], label)
         if not prediction.columns:
             self.notes.append(f"{name} cannot be simulated, so it has no predictive checks.")
         for label, column in prediction.columns.items():

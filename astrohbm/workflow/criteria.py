@@ -9,9 +9,9 @@ import jax
 import numpy as np
 from numpyro.primitives import Messenger
 
-from ..catalogs import Pairs
+from ..catalogs import Catalog
 from ..inference import Call, Monitor, Program, is_reported
-from ..inference.approximations import peak
+from ..inference.approximations import approximate
 from ..inference.mode import Mode
 from ..inference.target import Target
 from ..tables import list_rows
@@ -21,7 +21,6 @@ from .integration import Refined
 from .loo import Loo, latents
 from .predictive import object_latents
 from .result import Fit
-from .sites import factors
 
 MAX_BIC_PARAMETERS = 100
 
@@ -54,7 +53,7 @@ def _difference(first: Loo, second: Loo) -> str:
         if not _equal(*map(_limits, catalogs)):
             return "different rows are limits"
         # Where a catalog is a table of likelihoods, the observed value only holds its place.
-        if ours.size > 1 and np.ptp(1.0 * ours) == 0 and not _equal(*catalogs):
+        if ours.size > 1 and np.ptp(1.0 * ours) == 0 and not _equal(*map(_sources, catalogs)):
             return f"the catalogs behind {sites[0]} differ"
         families = first.program.sites[sites[0]].family, second.program.sites[sites[1]].family
         measures = [getattr(family, "measure", "the measured values") for family in families]
@@ -63,9 +62,20 @@ def _difference(first: Loo, second: Loo) -> str:
     return ""
 
 
-def _limits(catalog: Any) -> list[np.ndarray]:
-    sides = [catalog.side(axis) for axis in "xy"] if isinstance(catalog, Pairs) else []
-    return sides if np.any(sides) else []
+def _sources(value: Any) -> Any:
+    """Return the arrays that a catalog was built from, without any survey's own options."""
+    if isinstance(value, Catalog):
+        given = value.arguments()
+        return _sources(given.get("catalog", given))
+    if isinstance(value, Mapping):
+        return {name: _sources(item) for name, item in value.items()}
+    return [*map(_sources, value)] if isinstance(value, list | tuple) else value
+
+
+def _limits(catalog: Any) -> dict[str, np.ndarray]:
+    given = _sources(catalog) or {}
+    flags = {name: given[name] for name in given if name.endswith(("upper", "lower"))}
+    return {name: np.flatnonzero(flag) for name, flag in flags.items() if np.any(flag)}
 
 
 def _equal(first: Any, second: Any) -> bool:
@@ -82,7 +92,7 @@ def doubts(loos: Mapping[str, Loo]) -> list[str]:
             found.append(
                 f"{left:,} influential objects make the elpd of {name} too high; try folds=10."
             )
-        if names := factors(loo.program):
+        if names := loo.factors:
             found.append(f"The elpd of {name} leaves out the factor {', '.join(names)}.")
         found += [f"For {name}: {doubt}" for doubt in loo.doubts]
     return found
@@ -225,6 +235,6 @@ def bic(name: str, loo: Loo, notes: list[str]) -> float:
             flat = Program(
                 program.function, program.args, program.kwargs, _WithoutPriors(fit.level)
             )
-            found = peak(Target(flat, monitor), [home], points, loo.rng)
+            found = approximate("map", Target(flat, monitor), [home], points, 0, loo.rng)
             best = float(np.fmax(best, found.stats["lp"].item()))
     return target.size * np.log(np.count_nonzero(loo.weight)) - 2 * best

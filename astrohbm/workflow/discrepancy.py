@@ -76,8 +76,16 @@ def judge_extremes(z: np.ndarray, rows: np.ndarray, name: str) -> Test:
     return Test("outliers", "largest", p_value, text)
 
 
-def judge_residuals(z: np.ndarray, rng: np.random.Generator) -> Iterator[Test]:
+def judge_residuals(z: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> Iterator[Test]:
     """Compare the residuals with a standard normal."""
+    # Outliers widen the fit until none looks extreme, so they are named on a robust scale.
+    distance = np.abs(z - np.median(z))
+    far = np.flatnonzero(distance > -ndtri(0.02 / len(z)) * 1.48 * np.median(distance))
+    named = (
+        f" Farthest out: {list_rows(rows[far[np.argsort(-distance[far])]], 20)}."
+        if len(far)
+        else ""
+    )
     ranks = kept_ranks(len(z))
     # Uniform order statistics are sums of exponential gaps, whatever the size of the catalog.
     gaps = np.diff([-1, *ranks, len(z)])
@@ -85,6 +93,7 @@ def judge_residuals(z: np.ndarray, rng: np.random.Generator) -> Iterator[Test]:
     scores = np.vstack([np.sort(z)[ranks], ndtri(uniform[:, :-1] / uniform[:, -1:])])
     for statistic, high, p_value in _shapes(scores.clip(-CLIP, CLIP), len(z)):
         text = RESIDUAL_SHAPES[statistic][high].format(sd=z.std())
+        text += named if statistic == "skew" or (statistic == "tails" and high) else ""
         yield Test("residuals", statistic, p_value, f"The residuals {text}")
 
 

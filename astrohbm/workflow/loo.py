@@ -9,12 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..catalogs import Marginal
 from ..inference import Call, Monitor, Program, Run, sample
 from ..inference.mixture import log_sum
 from ..inference.program import trace_at
 from .integration import Refined
-from .sites import Sweep, catalogs_by_site, data_sites, observed_values
-from .terms import HeldOut, HeldOutTogether, Terms, log_term
+from .sites import Sweep, catalogs_by_site, data_sites, factors, observed_values
+from .terms import HeldOut, Terms, log_density
 
 if TYPE_CHECKING:
     from .result import Fit
@@ -35,8 +36,8 @@ class Loo:
     Attributes
     ----------
     parts : dict of slice
-        Where each site's objects lie. A site with one term, such as a number of detections, is
-        left out unless there is nothing else.
+        Where each site's objects lie. Totals beside a catalog, such as its number of detections,
+        are not objects.
     elpd, fitted : array
         Each object's log predictive probability, without and with itself in the fit.
     pareto_k : array
@@ -46,6 +47,8 @@ class Loo:
     log_prior, dependent, log_likelihood
         At `index` among the fit's draws: each prior, whether it depends on other parameters, and
         the whole likelihood.
+    factors : list of str
+        The `factor` sites that vary, and belong to no object.
     """
 
     def __init__(self, fit: "Fit") -> None:
@@ -58,7 +61,7 @@ class Loo:
         self.doubts: list[str] = []
         size = max(1, sum(map(len, map(np.atleast_1d, self.observed.values()))))
         self.index = fit.run.spaced(int(np.clip(MAX_WORK / size, MIN_DRAWS, MAX_DRAWS)))
-        self._sweep = self._likelihoods(None)
+        self._sweep = self._likelihoods({})
 
     def importance_sample(self) -> None:
         """Stream once over the draws, keeping only the objects whose weights need smoothing."""
@@ -85,31 +88,35 @@ class Loo:
         self.pareto_k = np.where(rough > 10 * UNEVEN, np.inf, np.nan)
         self._smooth(chosen, np.concatenate(kept).T, rough)
         self.refitted = np.zeros(len(centre), bool)
-        self.log_likelihood, self.log_prior, shapes = jax.tree.map(
+        self.log_likelihood, extras, self.log_prior, shapes = jax.tree.map(
             lambda *parts: np.concatenate(parts), *whole
         )
+        self.factors = [name for name, extra in extras.items() if np.ptp(extra) > 1e-6]
         self.dependent = {name: np.ptp(shape) > 0 for name, shape in shapes.items()}
 
     def refits(self, folds: Any) -> Iterator[tuple[np.ndarray, Any, Run]]:
-        """Replace importance sampling by refits. Yield who was left out, their masks and the draws.
+        """Replace importance sampling by refits, and yield what each has done.
 
-        The masks are None unless several correlated objects are left out together.
+        That is who was left out; any correlated ones among them, as `Terms` lists them; and draws.
         """
         labels = self._labels(folds)
-        together = folds is not None and any(self.correlated.values())
         for label in range(labels.max(initial=-1) + 1):
-            out = labels == label
+            out, held = labels == label, {}
             masks = {name: out[part] for name, part in self.parts.items()}
-            held = masks if together else None
+            for name, part in self.parts.items():
+                most = np.bincount(labels[part] + 1)[1:].max(initial=0)
+                if self.correlated[name] and most > 1:  # padded, so that folds share their code
+                    rows = np.flatnonzero(masks[name])
+                    held[name] = np.pad(rows, (0, most - len(rows)), constant_values=-1)
             try:
-                run = self._refit((HeldOutTogether if together else HeldOut), masks, folds is None)
+                run = self._refit(masks | held, brief=folds is None)
             except ValueError as error:
                 if folds is not None:
                     raise
                 self.doubts.append(f"A refit without some objects failed: {error}")
                 return
             index = run.spaced(len(self.index))
-            sweep = self._likelihoods(held) if together else self._sweep
+            sweep = self._likelihoods(held) if held else self._sweep
             batches = sweep(latents(self.fit, run, index), len(index), self.rng)
             totals = [log_sum(self.joined(batch["log_prob"])[:, out]) for batch in batches]
             self.elpd[out] = np.logaddexp.reduce(totals) - np.log(len(index))
@@ -136,20 +143,21 @@ class Loo:
         error = np.sqrt(len(elpd) * elpd.var()) if len(elpd) else 0.0
         return float(elpd.sum()), float(error), float((self.fitted - self.elpd).sum())
 
-    def _likelihoods(self, held: Mapping[str, np.ndarray] | None) -> Sweep:
+    def _likelihoods(self, held: Mapping[str, np.ndarray]) -> Sweep:
         program = self.program
 
         def extract(call: Call, values: Any, _: Any, held: Any) -> dict[str, Any]:
             trace = trace_at(call, values)
-            terms = {n: Terms(trace[n], (held or {}).get(n)) for n in data_sites(program)}
+            terms = {n: Terms(trace[n], held.get(n)) for n in data_sites(program)}
             priors = {name: trace[name] for name in program.names("latent")}
             return {
                 "log_prob": {name: term.log_prob() for name, term in terms.items()},
                 "weight": {name: term.weight() for name, term in terms.items()},
                 "correlated": {name: term.correlated for name, term in terms.items()},
                 "whole": (
-                    sum(log_term(trace[name]) for name in program.names("observed")) + 0.0,
-                    {name: log_term(site) for name, site in priors.items()},
+                    log_density(trace, program.names("observed")),
+                    {name: log_density(trace, [name]) for name in factors(program)},
+                    {name: log_density(trace, [name]) for name in priors},
                     {name: _digest(site["fn"]) for name, site in priors.items()},
                 ),
             }
@@ -159,11 +167,17 @@ class Loo:
 
     def _lay_out(self, batch: dict[str, Any]) -> None:
         self.sizes = {name: batch["log_prob"][name].shape[1] for name in self.observed}
-        names = [name for name, size in self.sizes.items() if size > 1] or list(self.sizes)
+        sites, correlated = self.program.sites, batch["correlated"]
+        blocks = [name for name in self.sizes if issubclass(sites[name].family or object, Marginal)]
+        names = [
+            name
+            for name, size in self.sizes.items()
+            if size > 1
+            and (not blocks or name in blocks or sites[name].plates or correlated[name][0])
+        ] or list(self.sizes)
         edges = np.cumsum([0, *(self.sizes[name] for name in names)])
         self.parts = dict(zip(names, map(slice, edges, edges[1:]), strict=False))
-        self.correlated = {name: bool(batch["correlated"][name][0]) for name in names}
-        self.weights = {name: weight[0] for name, weight in batch["weight"].items()}
+        self.correlated = {name: bool(correlated[name][0]) for name in names}
         self.weight = self.joined(batch["weight"])[0]
 
     def _smooth(self, chosen: np.ndarray, log_probs: np.ndarray, rough: np.ndarray) -> None:
@@ -218,10 +232,10 @@ class Loo:
             raise ValueError("folds needs at least two different labels.")
         return labels
 
-    def _refit(self, kind: type[HeldOut], masks: Mapping[str, np.ndarray], brief: bool) -> Run:
+    def _refit(self, masks: Mapping[str, np.ndarray], brief: bool) -> Run:
         program, fit = self.program, self.fit
         held = Program(
-            kind(program.function, masks), program.args, program.kwargs, Refined(fit.level)
+            HeldOut(program.function, masks), program.args, program.kwargs, Refined(fit.level)
         )
         with Monitor(30 + 2 * fit.seconds if brief else 900, progress=None) as monitor:
             return sample(held, seed=int(self.rng.integers(2**32)), ess=REFIT_ESS, monitor=monitor)

@@ -22,11 +22,33 @@ MAX_UNDETECTED = 0.05  # the share of simulated objects that a rejection sampler
 
 @dataclass
 class Column:
-    """Order statistics of an observed column, and of each simulation of it."""
+    """Order statistics of an observed column and of each simulation, and sums by object."""
 
     observed: np.ndarray
-    matters: bool
+    matters: bool = True
     simulated: list[np.ndarray] = field(default_factory=list)
+    origin: Any = None
+    sums: Any = 0.0
+
+    @classmethod
+    def of(cls, observed: np.ndarray, matters: bool = True) -> "Column":
+        return cls(np.sort(observed)[kept_ranks(len(observed))], matters)
+
+    def add(self, catalogs: np.ndarray) -> None:
+        if len(catalogs):
+            self.simulated += list(np.sort(catalogs)[:, kept_ranks(catalogs.shape[1])])
+            self.origin = catalogs[0] if self.origin is None else self.origin
+            shift = catalogs - self.origin
+            self.sums = self.sums + np.array([shift.sum(axis=0), (shift**2).sum(axis=0)])
+
+    def expectations(self) -> dict[str, np.ndarray]:
+        """Return each object's simulated value and spread, if they differ by more than noise."""
+        if not (count := len(self.simulated)):
+            return {}
+        shift, square = self.sums / count
+        mean, variance = self.origin + shift, np.maximum(square - shift**2, 1e-300)
+        found = {"": (mean, variance.mean()), "spread of ": (np.log(variance), 4)}
+        return {name: v for name, (v, noise) in found.items() if v.var() > 3 * noise / count}
 
 
 class Prediction:
@@ -34,14 +56,12 @@ class Prediction:
 
     def __init__(self, first: Mapping[str, Any], weight: np.ndarray, elpd: Any) -> None:
         self.present, self._power, self._elpd = weight > 0, weight, elpd
-        self.has_cdf, self.columns = "cdf" in first, {}
-        self.covariates = {name: column[0] for name, column in first["covariates"].items()}
-        self._ranks = kept_ranks(self.present.sum())
-        for name, replica in first.get("replicas", {}).items():
-            ordered = np.sort(replica.observed[0, self.present])[self._ranks]
-            self.columns[name] = Column(ordered, bool(replica.matters[0]))
-        self._sums, self._moments = np.zeros((4, len(weight))), np.zeros((3, len(weight)))
-        self._origin: Any = None
+        self.has_cdf, self._sums = "cdf" in first, np.zeros((4, len(weight)))
+        self.covariates = {name: v[0, self.present] for name, v in first["covariates"].items()}
+        self.columns = {
+            name: Column.of(replica.observed[0, self.present], bool(replica.matters[0]))
+            for name, replica in first.get("replicas", {}).items()
+        }
 
     def add(self, batch: Mapping[str, Any]) -> None:
         weights = np.ones_like(batch["log_prob"])
@@ -50,15 +70,10 @@ class Prediction:
         if parts := batch.get("cdf") or batch.get("counted"):
             self._sums += [(weights * part).sum(axis=0) for part in (1, weights, *parts)]
         for name, replica in batch.get("replicas", {}).items():
-            missing = np.isnan(replica.simulated)
-            simulated = np.where(missing, replica.observed, replica.simulated)
-            simulated = simulated[missing[:, self.present].mean(axis=1) <= MAX_UNDETECTED]
-            self.columns[name].simulated += list(
-                np.sort(simulated[:, self.present])[:, self._ranks]
-            )
-            if len(self.columns) == 1 and len(simulated):
-                self._origin = simulated[0] if self._origin is None else self._origin
-                self._moments += [((simulated - self._origin) ** k).sum(axis=0) for k in range(3)]
+            old, new = replica.observed[:, self.present], replica.simulated[:, self.present]
+            if (missing := np.isnan(new)).any():
+                new = np.where(missing, old, new)[missing.mean(axis=1) <= MAX_UNDETECTED]
+            self.columns[name].add(new)
 
     def pit(self, rng: np.random.Generator, noisy: bool) -> np.ndarray:
         """Return each object's PIT, randomised over any atom; NaN if there is none.
@@ -74,22 +89,12 @@ class Prediction:
             return np.where(self.present, np.clip(pit / (1 + spare), 0, 1), np.nan)
 
     def predictors(self) -> dict[str, np.ndarray]:
-        """Return what residuals should not depend on: by default, the predictions themselves."""
-        if self.covariates or self._origin is None:
-            return self.covariates
-        count, shift, square = self._moments[:, self.present]
-        mean = self._origin[self.present] + shift / count
-        variance = np.maximum(square / count - (shift / count) ** 2, 1e-300)
-        found = {}
-        # Where all objects share one prediction, these would be only the simulation's noise.
-        for name, column, noise in (
-            ("the predicted value", mean, variance.mean()),
-            ("the predicted spread", np.log(variance), 2),
-        ):
-            if column.var() > 3 * noise / count[0]:
-                found[name] = np.zeros(len(self.present))
-                found[name][self.present] = column
-        return found
+        """Return what the present objects' residuals should not depend on."""
+        return self.covariates or {
+            f"the predicted {kind}{name}": values
+            for name, column in self.columns.items()
+            for kind, values in column.expectations().items()
+        }
 
 
 def catalog_count(program: Program) -> int:
@@ -109,7 +114,9 @@ def object_latents(program: Program) -> list[str]:
     ]
 
 
-def sweep(program: Program, like: Mapping[str, np.ndarray], held: Any = None) -> Sweep:
+def sweep(
+    program: Program, like: Mapping[str, np.ndarray], held: Mapping[str, np.ndarray]
+) -> Sweep:
     """Prepare to evaluate everything that `Prediction` reads."""
     own, rounds = object_latents(program), int(np.clip(4e5 / _size(program), 40, 2000))
 
@@ -120,7 +127,7 @@ def sweep(program: Program, like: Mapping[str, np.ndarray], held: Any = None) ->
             fresh = trace_at(handlers.seed(call, jax.random.fold_in(key, 2**31)), shared)
         found = {}
         for i, name in enumerate(data_sites(program)):
-            terms = Terms(trace[name], (held or {}).get(name))
+            terms = Terms(trace[name], held.get(name))
             found[name] = site = {"log_prob": terms.log_prob(), "weight": terms.weight()}
             site["covariates"], part = terms.covariates(), jax.random.fold_in(key, i) if i else key
             with contextlib.suppress(NotImplementedError):

@@ -22,7 +22,7 @@ from .integration import Refined
 from .model import Model
 from .result import Fit
 from .sites import Redraw, Sweep, data_sites, factors, observed_values
-from .terms import log_term
+from .terms import log_density
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -156,7 +156,7 @@ class Simulator:
             redrawn = Redraw(call, data_key, ROUNDS)
             trace = trace_at(handlers.seed(redrawn, prior_key), given)
             values = {n: trace[n]["value"] for n in names if n not in redrawn.skipped}
-            log_weight = sum((log_term(trace[name]) for name in factors(program)), 0.0)
+            log_weight = log_density(trace, factors(program))
             data = [values[name] for name in data_sites(program) if name in values]
             finite = [jnp.isfinite(part).all() for part in (log_weight, *data)]
             return values, log_weight, jnp.stack(finite).all()
@@ -212,9 +212,8 @@ class Simulation(Mapping[str, np.ndarray]):
         program = self._simulator.program
         panels: list[check_plots.Panel] = []
         for name, (observed, simulated) in self._columns().items():
-            ranks = predictive.kept_ranks(len(observed))
-            column = predictive.Column(np.sort(observed)[ranks], True)
-            column.simulated += list(np.sort(simulated)[:, ranks])
+            column = predictive.Column.of(observed)
+            column.add(simulated)
             panels.append(functools.partial(check_plots.catalogs, column=column, name=name))
         if not panels:
             raise ValueError(f"There are no observed data to draw among {list(program.sites)}.")

@@ -13,6 +13,7 @@ from .._tree import Tree
 from ..catalogs import Catalog
 from ..inference import Call, Program, innermost
 from ..inference.coordinates import Standardise
+from .integration import catalogs_of
 from .model import Model
 
 BATCH_NUMBERS = 2**18  # observed values × draws in one call of compiled code
@@ -41,18 +42,13 @@ def observed_values(program: Program) -> dict[str, np.ndarray]:
 
 def catalogs_by_site(program: Program, observed: Mapping[str, np.ndarray]) -> dict[str, Any]:
     """Return the catalog behind each data site that has one."""
-    leaves = jax.tree.leaves((program.function, program.args, program.kwargs), _is_catalog)
-    unused, found = list(filter(_is_catalog, leaves)), {}
+    unused, found = catalogs_of(program), {}
     for name, value in observed.items():
         for i, catalog in enumerate(unused):
             if np.array_equal(getattr(catalog, "observed", ()), value):
                 found[name] = unused.pop(i)
                 break
     return found
-
-
-def _is_catalog(value: Any) -> bool:
-    return isinstance(value, Catalog)
 
 
 class Wrapped(Tree):
@@ -80,13 +76,13 @@ def on_new_data(
     if isinstance(program.function, Model):
         return program.function.with_observed(values), (), {}
     new = {id(catalog): catalog.with_observed(values[name]) for name, catalog in catalogs.items()}
-    given = jax.tree.map(
+    args, kwargs = jax.tree.map(
         lambda leaf: new.get(id(leaf), leaf),
-        (program.function, program.args, program.kwargs),
-        is_leaf=_is_catalog,
+        (program.args, program.kwargs),
+        is_leaf=lambda node: isinstance(node, Catalog),
     )
     rest = {name: value for name, value in values.items() if name not in catalogs}
-    return _Replaced(given[0], rest), given[1], given[2]
+    return _Replaced(program.function, rest), args, kwargs
 
 
 class Redraw(Messenger):

@@ -1,6 +1,6 @@
 """One observed site of a trace, seen as a list of objects: for blocks and plain distributions."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax.numpy as jnp
@@ -15,13 +15,14 @@ from ..catalogs import Marginal
 from ..catalogs.normal import Residuals
 from ..catalogs.replicas import Replica
 from ..inference import innermost
+from ..inference.joint import joint_log_density
 from .sites import Wrapped, limit_rounds, redraw
 
 MAX_COLUMNS = 12  # of a site whose objects are vectors, in predictive checks
 
 
 class Terms:
-    """Every method gives one entry per object. `held` marks correlated objects left out together.
+    """Every method gives one entry per object. `held` lists correlated objects left out together.
 
     Methods that the site's distribution cannot serve raise `NotImplementedError`.
     """
@@ -40,6 +41,7 @@ class Terms:
         )
         if self.correlated:
             self.shape = jnp.shape(self._log_prob(None))
+            self.correlated = not hasattr(base, "residuals") or self.residuals() is not None
 
     def log_prob(self) -> Array:
         return jnp.where(self.weight() > 0, self._flat(self._log_prob(self.held)), 0.0)
@@ -110,28 +112,22 @@ class Terms:
 
 
 class HeldOut(Wrapped):
-    """A program less the terms of the masked objects, of which a correlated site may lose one."""
+    """A program less the terms of some objects, given by site as a mask.
 
-    together = False
+    Correlated objects that leave together are instead listed, as for `Residuals`.
+    """
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         trace, total = handlers.trace(self.function).get_trace(*args, **kwargs), 0.0
         for name, held in self.arrays.items():
             terms = Terms(trace[name])
-            if terms.correlated and self.together:
-                total += terms.weight()[0] * terms.residuals().log_held(held)
-            else:
+            if held.dtype == bool:
                 total += jnp.where(held, terms.weight() * terms.log_prob(), 0.0).sum()
+            else:
+                total += terms.weight()[0] * terms.residuals().log_held(held)
         numpyro.factor("_held_out", -total)
 
 
-class HeldOutTogether(HeldOut):
-    """The same for any number of correlated objects, at the cost of a factorisation."""
-
-    together = True
-
-
-def log_term(site: Mapping[str, Any]) -> Array:
-    """Return a sample site's whole contribution to the log density."""
-    scale = 1.0 if site["scale"] is None else site["scale"]
-    return jnp.sum(scale * site["fn"].log_prob(site["value"]))
+def log_density(trace: Mapping[str, Any], names: Iterable[str]) -> Array:
+    """Return what these sites add to the log density."""
+    return joint_log_density({name: trace[name] for name in names})
