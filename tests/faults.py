@@ -1,9 +1,10 @@
 """Catalogs with a planted fault, and clean ones, each as a function of a seed."""
 
 import numpy as np
+import surveys
 from helpers import censored, pairs, sources, subset
 
-from astrohbm import zoo
+from astrohbm import catalogs, populations, zoo
 from astrohbm.selection import Threshold
 
 N = 200
@@ -40,12 +41,27 @@ def two_peaks_in_flux(seed):
     return zoo.Counts(rng.poisson(flux * exposure), exposure=exposure)
 
 
-def counts(seed, least=0, background=0):
-    _, exposure, counts = sources(4 * N, seed, mean=30, sd=25)
+def counts(seed, least=0, background=0, size=N):
+    _, exposure, counts = sources(4 * size, seed, mean=30, sd=25)
     rng = np.random.default_rng([1, seed])
-    rows = rng.permutation(np.flatnonzero(counts >= least))[:N]
-    counts = counts[rows] + rng.poisson(background, N)
+    rows = rng.permutation(np.flatnonzero(counts >= least))[:size]
+    counts = counts[rows] + rng.poisson(background, size)
     return zoo.Counts(counts, exposure=exposure[rows], background=background)
+
+
+def population(seed, apart):
+    rng = np.random.default_rng(seed)
+    true = rng.normal(rng.choice([-apart, apart], N), np.sqrt(1 - apart**2))
+    err = rng.uniform(0.1, 0.4, N)
+    return zoo.Population(catalogs.Gaussian(rng.normal(true, err), err), populations.Normal())
+
+
+def flux_limit(seed, declared):
+    rng = np.random.default_rng(seed)
+    flux = rng.normal(1 + rng.pareto(1.5, 40 * N), 0.5)
+    catalog = catalogs.Gaussian(flux[flux > 2.5][:N], 0.5)
+    cut = Threshold(2.5, 0.5) if declared else None
+    return zoo.PointProcess(catalog, populations.PowerLaw(1, 1e6), cut)
 
 
 def uniform_x(seed):
@@ -73,10 +89,13 @@ FAULTS = {
     "Regression: x has two peaks, with `components=1`": two_peaks_in_x,
     "Counts: a cut at 3 counts is ignored": lambda s: counts(s, least=3),
     "Counts: the fluxes have two peaks": two_peaks_in_flux,
+    "Population: a Normal is fitted to two peaks": lambda s: population(s, 0.9),
+    "PointProcess: a threshold at 5σ is ignored": lambda s: flux_limit(s, declared=False),
 }
 CLEAN = {
     "Regression": lambda s: zoo.Regression(**pairs(N, s)),
     "Regression of 20 objects": lambda s: zoo.Regression(**pairs(20, s)),
+    "Regression of 10,000 objects": lambda s: zoo.Regression(**pairs(10_000, s)),
     "Regression with the scatter fixed": lambda s: understated(s, 1.0),
     "Regression with exact, uniform x": uniform_x,
     "Regression with half of y as limits": lambda s: zoo.Regression(**censored(pairs(N, s), 1.0)),
@@ -87,4 +106,10 @@ CLEAN = {
     "CorrelatedRegression": correlated,
     "Counts": counts,
     "Counts over a background": lambda s: counts(s, background=3),
+    "Counts of 10,000 sources": lambda s: counts(s, size=10_000),
+    "Population": lambda s: population(s, 0.0),
+    "PointProcess with the threshold declared": lambda s: flux_limit(s, declared=True),
+    "HubbleDiagram": lambda s: zoo.HubbleDiagram(**surveys.moduli(N, s)),
+    "Supernovae": lambda s: zoo.Supernovae(**surveys.survey(N, s)[0]),
+    "Beams": lambda s: zoo.Beams(**surveys.contaminated_line(N, s)[0]),
 }

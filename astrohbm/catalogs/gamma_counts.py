@@ -1,9 +1,10 @@
 """Counts from a Gamma population of fluxes, which integrates out in closed form or nearly."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro.distributions as dist
 from jax import Array, lax
 
@@ -12,6 +13,17 @@ from .base import Marginal
 from .count_tails import count_cdf
 from .members import Gamma, SplitGamma
 from .replicas import Replica
+
+
+class _Counts(NamedTuple):
+    """Counts from a sum of Gammas. JAX's samplers for both take longer to compile than a fit."""
+
+    shape: Any
+    mean: Any
+
+    def draw(self, rng: np.random.Generator) -> np.ndarray:
+        mean = rng.gamma(self.shape, self.mean / self.shape).sum(axis=-2)
+        return 1.0 * rng.poisson(np.minimum(mean, 1e15))
 
 
 class PoissonGamma(Marginal):
@@ -63,8 +75,22 @@ class PoissonGamma(Marginal):
         return jnp.exp(self.pointwise(value))
 
     def replicate(self, key: Array, value: Array) -> dict[str, Replica]:
-        columns = (jnp.reshape(rows, (len(value), -1)).T for rows in (value, self.sample(key)))
-        return dict(zip(("counts", "off_counts"), map(Replica, *columns), strict=False))
+        def drawn(*gammas: tuple[Any, Any]) -> _Counts:
+            return _Counts(
+                *(
+                    jnp.stack([v + jnp.zeros(len(value)) for v in part])
+                    for part in zip(*gammas, strict=True)
+                )
+            )
+
+        if self.background is None:
+            others = [] if self.exact else [self._background(value)]
+            return {"counts": Replica(value, drawn(self._source, *others))}
+        shape, mean = gamma_parameters(self.background)
+        return {
+            "counts": Replica(value[:, 0], drawn(self._source, (shape, mean))),
+            "off_counts": Replica(value[:, 1], drawn((shape, mean * self.catalog.off_ratio))),
+        }
 
     def covariates(self, value: Array) -> dict[str, Array]:
         found = {"exposure": self.catalog.exposure}

@@ -17,7 +17,10 @@ from typing import Any, NamedTuple
 
 
 class Replica(NamedTuple):
-    """A column of a catalog, a simulation of it, and whether a mismatch can bias the fit."""
+    """A column of a catalog, a simulation of it, and whether a mismatch can bias the fit.
+
+    `simulated` may instead be a tuple with a method `draw(rng)`, to be finished in NumPy.
+    """
 
     observed: Any
     simulated: Any

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
     from .result import Fit
 
-# Shared among the tests. Many overlap or concern what was fitted, so false alarms are far rarer.
-LEVEL = 0.1
+# The chance of a false alarm, shared among the tests. They overlap, so the real one is lower.
+LEVEL = 0.05
 MAX_STATED = 6
 
 
@@ -49,13 +49,13 @@ def check(fit: "Fit", *, folds: Any = None, seed: int | None = None, **others: A
     sweep = predictive.sweep(fit.program, draws, {})
     loo.importance_sample()
     elpd = {name: loo.elpd[part] for name, part in loo.parts.items()}
-    predictions = predictive.predict(sweep(draws, count, rng), elpd)
+    predictions = predictive.predict(sweep, draws, count, rng, elpd)
     noisy = bool(predictive.object_latents(fit.program))
     pits = {name: predictions[name].pit(rng, noisy) for name in loo.observed}
     for out, held, run in loo.refits(folds):
         draws = latents(fit, run, np.resize(run.spaced(count), count))
         sweep = predictive.sweep(fit.program, draws, held) if held else sweep
-        refitted = predictive.predict(sweep(draws, count, rng))
+        refitted = predictive.predict(sweep, draws, count, rng, {})
         for name, part in loo.parts.items():
             pits[name] = np.where(out[part], refitted[name].pit(rng, noisy), pits[name])
     return Check(loo, predictions, pits, rng)

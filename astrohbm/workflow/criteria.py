@@ -99,11 +99,7 @@ def doubts(loos: Mapping[str, Loo]) -> list[str]:
 
 
 def cross_validation(loos: Mapping[str, Loo]) -> dict[str, np.ndarray]:
-    """Return each model's elpd and its difference from the best, with ArviZ's stacking weights."""
-    import xarray as xr
-    from arviz_stats import compare
-    from arviz_stats.utils import ELPDData
-
+    """Return each model's elpd and its difference from the best, and its stacking weight."""
     present = [loo.weight > 0 for loo in loos.values()]
     if not all(np.array_equal(present[0], other) for other in present):
         raise ValueError(
@@ -112,36 +108,33 @@ def cross_validation(loos: Mapping[str, Loo]) -> dict[str, np.ndarray]:
     elpd, error, effective = np.transpose([loo.totals() for loo in loos.values()])
     pointwise = np.array([loo.elpd[present[0]] for loo in loos.values()])
     count = pointwise.shape[1]
-    # ArviZ exponentiates these, so a common shift keeps densities in any units within range.
-    shifted = np.maximum(pointwise - pointwise.max(axis=0), -300)
-    results = {
-        str(i): ELPDData(
-            *("loo", row.sum(), 0.0, 0.0, 1000, count, "log", False, 0.7),
-            elpd_i=xr.DataArray(row, dims="object"),
-            pareto_k=xr.DataArray(0 * row, dims="object"),
-        )
-        for i, row in enumerate(shifted)
-    }
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about columns that are not used
-        weights = compare(results, method="stacking", **_unrounded(compare))["weight"][
-            list(results)
-        ]
-    weights = np.maximum(np.array(weights, float), 0)
     difference = pointwise - pointwise[np.argmax(elpd)]
     return {
         "elpd": elpd,
         "elpd_se": error,
         "elpd_diff": difference.sum(axis=1),
-        "diff_se": np.sqrt(count * difference.var(axis=1)),
+        "diff_se": np.sqrt(count * difference.var(axis=1, ddof=count > 1)),
         "p_loo": effective,
-        "stacking": weights / weights.sum(),
+        "stacking": _stacking(pointwise),
     }
 
 
-def _unrounded(function: Any) -> dict[str, str]:
-    """ArviZ 1 rounds its table unless told not to, and 0.8 has no such argument."""
-    return {"round_to": "none"} if "round_to" in function.__code__.co_varnames else {}
+def _stacking(elpd: np.ndarray) -> np.ndarray:
+    """Return the mixture of models that predicts best (Yao et al. 2018).
+
+    The weights are ArviZ's, whose `compare` takes precomputed terms in no stable form.
+    """
+    from scipy.optimize import minimize
+
+    density = np.exp(np.maximum(elpd - elpd.max(axis=0), -300))
+
+    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        mixed = weights @ density  # the last term makes them sum to one at the minimum
+        return weights.sum() - np.log(mixed).mean(), 1 - (density / mixed).mean(axis=1)
+
+    start, options = np.full(len(elpd), 1 / len(elpd)), {"ftol": 1e-15, "gtol": 1e-12}
+    found = minimize(loss, start, jac=True, bounds=[(1e-12, 1)] * len(elpd), options=options).x
+    return found / found.sum()
 
 
 def bayes_factors(fits: Mapping[str, Fit], notes: list[str]) -> dict[str, np.ndarray]:

@@ -140,7 +140,7 @@ class Loo:
     def totals(self) -> tuple[float, float, float]:
         """Return the summed `elpd`, its standard error, and the effective number of parameters."""
         elpd = self.elpd[self.weight > 0]
-        error = np.sqrt(len(elpd) * elpd.var()) if len(elpd) else 0.0
+        error = np.sqrt(len(elpd) * elpd.var(ddof=1)) if len(elpd) > 1 else 0.0
         return float(elpd.sum()), float(error), float((self.fitted - self.elpd).sum())
 
     def _likelihoods(self, held: Mapping[str, np.ndarray]) -> Sweep:

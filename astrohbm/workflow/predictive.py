@@ -63,14 +63,16 @@ class Prediction:
             for name, replica in first.get("replicas", {}).items()
         }
 
-    def add(self, batch: Mapping[str, Any]) -> None:
+    def add(self, batch: Mapping[str, Any], rng: np.random.Generator) -> None:
         weights = np.ones_like(batch["log_prob"])
         if self._elpd is not None:
             weights = np.exp(np.clip(self._power * (self._elpd - batch["log_prob"]), -300, 300))
         if parts := batch.get("cdf") or batch.get("counted"):
             self._sums += [(weights * part).sum(axis=0) for part in (1, weights, *parts)]
         for name, replica in batch.get("replicas", {}).items():
-            old, new = replica.observed[:, self.present], replica.simulated[:, self.present]
+            old, new, _ = replica
+            new = new.draw(rng) if hasattr(new, "draw") else new
+            old, new = old[:, self.present], new[:, self.present]
             if (missing := np.isnan(new)).any():
                 new = np.where(missing, old, new)[missing.mean(axis=1) <= MAX_UNDETECTED]
             self.columns[name].add(new)
@@ -142,14 +144,16 @@ def sweep(
     return Sweep(program, "predictive", extract, like, held)
 
 
-def predict(batches: Any, elpd: Mapping[str, np.ndarray] | None = None) -> dict[str, Prediction]:
-    """Sum a sweep's batches. Sites with an `elpd` get leave-one-out PITs."""
+def predict(
+    sweep: Sweep, draws: Mapping[str, np.ndarray], count: int, rng: np.random.Generator, elpd: Any
+) -> dict[str, Prediction]:
+    """Sum over `count` draws. The sites that `elpd` maps get leave-one-out PITs."""
     found: dict[str, Prediction] = {}
-    for batch in batches:
+    for batch in sweep(draws, count, rng):
         for name, site in batch.items():
             if name not in found:
-                found[name] = Prediction(site, site["weight"][0], (elpd or {}).get(name))
-            found[name].add(site)
+                found[name] = Prediction(site, site["weight"][0], elpd.get(name))
+            found[name].add(site, rng)
     return found
 
 

@@ -192,7 +192,8 @@ class Simulation(Mapping[str, np.ndarray]):
 
     def __init__(self, values: dict[str, np.ndarray], simulator: Simulator, seed: int) -> None:
         self._values, self._simulator, self.seed = values, simulator, seed
-        self.notes = [f"{name} cannot be simulated." for name in simulator.skipped]
+        self.skipped = simulator.skipped
+        self.notes = [f"{name} cannot be simulated." for name in self.skipped]
         if simulator.failed:
             self.notes.append(redrawn_note(simulator))
 
