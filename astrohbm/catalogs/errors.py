@@ -108,19 +108,15 @@ def add_threshold(columns: Columns, axis: str, threshold: Threshold | None) -> N
         return
     if not isinstance(threshold, Threshold):
         raise TypeError(f"{axis}_selection must be a selection.Threshold.")
+    if threshold.err is not None or threshold.dimension is not None:
+        raise ValueError("A regression cuts with its own errors; leave out err= and dimension=.")
     if columns[axis].ndim > 1:
         raise ValueError("Several predictors together with x_selection is not supported.")
     columns.add(f"{axis}_limit", threshold.limit, like=axis)
     columns.add(f"{axis}_softness", threshold.softness, like=axis, kind="difference")
     softness = columns[f"{axis}_softness"]
     columns.require(f"{axis}_softness", ~(softness < 0), "must not be negative")
-    margin = (columns[axis] - columns[f"{axis}_limit"]) * (1 if threshold.keep == "above" else -1)
-    columns.require(
-        axis,
-        ~(margin < -6 * softness),
-        f"must be {threshold.keep} the limit of its selection",
-        "Check the limit, keep= and softness=",
-    )
+    threshold.require_passed(columns, axis, columns[axis] - columns[f"{axis}_limit"], softness)
 
 
 def add_covariance(columns: Columns, cov: Any, size: int, units: list[Any] | None = None) -> None:
