@@ -10,12 +10,13 @@ import numpyro
 import numpyro.distributions as dist
 import pytest
 from helpers import assert_quantiles, compilations, grid_cdf, pairs
-from known import KNOWN, curved_density
+from known import KNOWN, curved_density, two_modes_case
 from numpyro import sample
 from scipy import optimize, stats
 
 import astrohbm as ahb
 from astrohbm import zoo
+from astrohbm.inference.adaptation import Hamiltonian
 from astrohbm.workflow import summary
 
 
@@ -30,16 +31,28 @@ def rate(counts):
 
 @pytest.mark.parametrize("size", [1, 2, 10])
 def test_the_default_weighs_separate_modes_30_to_70(size):
-    program, centres, _ = case("two modes, 2")
-    centres, widths = (
-        np.resize(centres.T, (size, 2)).T,
-        np.array([[0.3], [0.5 if size < 3 else 0.3]]),
-    )
-    fits = [ahb.fit(program, centres, widths, seed=seed) for seed in range(8)]
+    program, args, _ = two_modes_case(size)  # the lighter mode is the narrower, and drains little
+    fits = [ahb.fit(program, *args, seed=seed) for seed in range(8)]
     assert all(fit.converged and fit.method == "tempered SMC" for fit in fits)
     assert not fits[0].approximate and fits[0].pareto_k is None
     shares = np.array([np.mean(fit["x"][:, 0] < 0) for fit in fits])
     assert np.abs(shares - 0.3).max() < 0.05 and abs(shares.mean() - 0.3) < 0.015
+
+
+def test_starts_find_a_lighter_mode_that_no_symmetry_points_to():
+    program, _, widths = case("two modes, 2")
+    fits = (ahb.fit(program, np.array([[9.0, -2], [3, 7]]), widths, seed=s) for s in range(8))
+    assert all(np.mean(fit["x"][:, 0] > 6) == pytest.approx(0.3, abs=0.05) for fit in fits)
+
+
+def test_chains_that_all_leave_a_mode_fail_the_verdict(monkeypatch):
+    def start_in_the_best(self, target, modes, *rest, start=Hamiltonian.__init__):
+        start(self, target, modes[:1], *rest)
+
+    monkeypatch.setattr(Hamiltonian, "__init__", start_in_the_best)
+    with pytest.warns(ahb.ConvergenceWarning, match="separate modes"):
+        fit = ahb.fit(*case("two modes, 2"), seed=0, method="nuts")
+    assert np.all(fit["x"] > 0) and len(fit.problems) == 1
 
 
 def test_smc_has_the_tails_of_each_mode_and_repeats_without_compiling(tmp_path):
@@ -119,6 +132,7 @@ def test_a_skewed_posterior_gets_its_own_gaussian_and_no_verdict(method, tmp_pat
     assert not fit.converged and "APPROXIMATE, NOT CONVERGED" in repr(fit)
     fit.save(tmp_path / "fit.nc")
     loaded = ahb.load(tmp_path / "fit.nc")
+    assert loaded.idata["posterior"].attrs["approximation"] == fit.method
     assert loaded.pareto_k == fit.pareto_k > 0.3 and repr(loaded) == repr(fit)
 
 
