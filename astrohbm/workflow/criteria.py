@@ -9,9 +9,9 @@ import jax
 import numpy as np
 from numpyro.primitives import Messenger
 
-from ..catalogs import Pairs
+from ..catalogs import Catalog
 from ..inference import Call, Monitor, Program, is_reported
-from ..inference.approximations import peak
+from ..inference.approximations import approximate
 from ..inference.mode import Mode
 from ..inference.target import Target
 from ..tables import list_rows
@@ -21,7 +21,6 @@ from .integration import Refined
 from .loo import Loo, latents
 from .predictive import object_latents
 from .result import Fit
-from .sites import factors
 
 MAX_BIC_PARAMETERS = 100
 
@@ -54,7 +53,7 @@ def _difference(first: Loo, second: Loo) -> str:
         if not _equal(*map(_limits, catalogs)):
             return "different rows are limits"
         # Where a catalog is a table of likelihoods, the observed value only holds its place.
-        if ours.size > 1 and np.ptp(1.0 * ours) == 0 and not _equal(*catalogs):
+        if ours.size > 1 and np.ptp(1.0 * ours) == 0 and not _equal(*map(_sources, catalogs)):
             return f"the catalogs behind {sites[0]} differ"
         families = first.program.sites[sites[0]].family, second.program.sites[sites[1]].family
         measures = [getattr(family, "measure", "the measured values") for family in families]
@@ -63,9 +62,20 @@ def _difference(first: Loo, second: Loo) -> str:
     return ""
 
 
-def _limits(catalog: Any) -> list[np.ndarray]:
-    sides = [catalog.side(axis) for axis in "xy"] if isinstance(catalog, Pairs) else []
-    return sides if np.any(sides) else []
+def _sources(value: Any) -> Any:
+    """Return the arrays that a catalog was built from, without any survey's own options."""
+    if isinstance(value, Catalog):
+        given = value.arguments()
+        return _sources(given.get("catalog", given))
+    if isinstance(value, Mapping):
+        return {name: _sources(item) for name, item in value.items()}
+    return [*map(_sources, value)] if isinstance(value, list | tuple) else value
+
+
+def _limits(catalog: Any) -> dict[str, np.ndarray]:
+    given = _sources(catalog) or {}
+    flags = {name: given[name] for name in given if name.endswith(("upper", "lower"))}
+    return {name: np.flatnonzero(flag) for name, flag in flags.items() if np.any(flag)}
 
 
 def _equal(first: Any, second: Any) -> bool:
@@ -82,18 +92,14 @@ def doubts(loos: Mapping[str, Loo]) -> list[str]:
             found.append(
                 f"{left:,} influential objects make the elpd of {name} too high; try folds=10."
             )
-        if names := factors(loo.program):
+        if names := loo.factors:
             found.append(f"The elpd of {name} leaves out the factor {', '.join(names)}.")
         found += [f"For {name}: {doubt}" for doubt in loo.doubts]
     return found
 
 
 def cross_validation(loos: Mapping[str, Loo]) -> dict[str, np.ndarray]:
-    """Return each model's elpd and its difference from the best, with ArviZ's stacking weights."""
-    import xarray as xr
-    from arviz_stats import compare
-    from arviz_stats.utils import ELPDData
-
+    """Return each model's elpd and its difference from the best, and its stacking weight."""
     present = [loo.weight > 0 for loo in loos.values()]
     if not all(np.array_equal(present[0], other) for other in present):
         raise ValueError(
@@ -102,36 +108,33 @@ def cross_validation(loos: Mapping[str, Loo]) -> dict[str, np.ndarray]:
     elpd, error, effective = np.transpose([loo.totals() for loo in loos.values()])
     pointwise = np.array([loo.elpd[present[0]] for loo in loos.values()])
     count = pointwise.shape[1]
-    # ArviZ exponentiates these, so a common shift keeps densities in any units within range.
-    shifted = np.maximum(pointwise - pointwise.max(axis=0), -300)
-    results = {
-        str(i): ELPDData(
-            *("loo", row.sum(), 0.0, 0.0, 1000, count, "log", False, 0.7),
-            elpd_i=xr.DataArray(row, dims="object"),
-            pareto_k=xr.DataArray(0 * row, dims="object"),
-        )
-        for i, row in enumerate(shifted)
-    }
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about columns that are not used
-        weights = compare(results, method="stacking", **_unrounded(compare))["weight"][
-            list(results)
-        ]
-    weights = np.maximum(np.array(weights, float), 0)
     difference = pointwise - pointwise[np.argmax(elpd)]
     return {
         "elpd": elpd,
         "elpd_se": error,
         "elpd_diff": difference.sum(axis=1),
-        "diff_se": np.sqrt(count * difference.var(axis=1)),
+        "diff_se": np.sqrt(count * difference.var(axis=1, ddof=count > 1)),
         "p_loo": effective,
-        "stacking": weights / weights.sum(),
+        "stacking": _stacking(pointwise),
     }
 
 
-def _unrounded(function: Any) -> dict[str, str]:
-    """ArviZ 1 rounds its table unless told not to, and 0.8 has no such argument."""
-    return {"round_to": "none"} if "round_to" in function.__code__.co_varnames else {}
+def _stacking(elpd: np.ndarray) -> np.ndarray:
+    """Return the mixture of models that predicts best (Yao et al. 2018).
+
+    The weights are ArviZ's, whose `compare` takes precomputed terms in no stable form.
+    """
+    from scipy.optimize import minimize
+
+    density = np.exp(np.maximum(elpd - elpd.max(axis=0), -300))
+
+    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        mixed = weights @ density  # the last term makes them sum to one at the minimum
+        return weights.sum() - np.log(mixed).mean(), 1 - (density / mixed).mean(axis=1)
+
+    start, options = np.full(len(elpd), 1 / len(elpd)), {"ftol": 1e-15, "gtol": 1e-12}
+    found = minimize(loss, start, jac=True, bounds=[(1e-12, 1)] * len(elpd), options=options).x
+    return found / found.sum()
 
 
 def bayes_factors(fits: Mapping[str, Fit], notes: list[str]) -> dict[str, np.ndarray]:
@@ -225,6 +228,6 @@ def bic(name: str, loo: Loo, notes: list[str]) -> float:
             flat = Program(
                 program.function, program.args, program.kwargs, _WithoutPriors(fit.level)
             )
-            found = peak(Target(flat, monitor), [home], points, loo.rng)
+            found = approximate("map", Target(flat, monitor), [home], points, 0, loo.rng)
             best = float(np.fmax(best, found.stats["lp"].item()))
     return target.size * np.log(np.count_nonzero(loo.weight)) - 2 * best

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..inference import Program, Run, is_reported, scalars
 from ..tables import unknown
-from . import card, export, members, plots, storage
+from . import card, export, integration, members, plots, storage
 from .account import Account, describe
 from .model import Model
 from .summary import bounds, mode
@@ -102,6 +102,11 @@ class Fit:
     def warnings(self) -> list[str]:
         """Doubts about the model or its priors, after any `problems`."""
         return self.problems + self.account.warnings
+
+    @property
+    def monte_carlo_variance(self) -> float:
+        """The variance of ln L that finite samples and injections cause. It must be under 1."""
+        return sum(integration.noise(self.program, self.run).values(), 0.0)
 
     @property
     def priors(self) -> dict[str, str]:
@@ -202,7 +207,9 @@ class Fit:
 
         return check(self, **options)
 
-    def plot(self, ax: "Axes | None" = None, *, prob: float = ONE_SIGMA, **options: Any) -> "Figure":
+    def plot(
+        self, ax: "Axes | None" = None, *, prob: float = ONE_SIGMA, **options: Any
+    ) -> "Figure":
         """Draw the model over the data, or a corner plot for a plain NumPyro program.
 
         `options` are the zoo model's own, such as a population's `dimension`.

@@ -18,16 +18,21 @@ def main() -> ahb.Fit:
     data = datasets.kepler()
     periods = catalogs.Exact("period", data=data.table)
     radii = catalogs.Gaussian("radius", "radius_err", data=data.table)
+    # The radius errors are mostly those of the stars, and do not decide whether a transit is seen.
+    edges = [data["period_edges"], data["radius_edges"]]
+    efficiency = selection.Efficiency(edges, data["efficiency"], on="true")
     model = zoo.PointProcess(
         catalogs.Joint([periods, radii]),
         populations.Histogram([PERIODS, RADII], prior="smooth", log=True),
-        selection.Efficiency([data["period_edges"], data["radius_edges"]], data["efficiency"]),
+        efficiency,
         exposure=data["n_stars"],
     )
     fit = ahb.fit(model, seed=0)
     print(fit)
-    for low, high, planets in zip(PERIODS, PERIODS[1:], occurrence(fit)[..., 1:5].sum(-1).T, strict=False):
-        print(f"{low:g} to {high:g} days, 1 to 16 Earth radii: {planets.mean():.1%} ± {planets.std():.1%}")
+    for low, high, planets in zip(
+        PERIODS, PERIODS[1:], occurrence(fit)[..., 1:5].sum(-1).T, strict=False
+    ):
+        print(f"{low:g} to {high:g} days, 1 to 16 R⊕: {planets.mean():.1%} ± {planets.std():.1%}")
 
     figure, axes = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")
     for dimension, ax in enumerate(axes):
