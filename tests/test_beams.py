@@ -168,7 +168,7 @@ def test_coverage(overconfident):
     """An overconfident classifier has three times the right log odds, plus 1."""
     truth = surveys.LINE | {"contaminant_offset": 1.5, "contaminant_scatter": 1.0}
     ranks, pulls, failed = [], [], 0
-    for seed in range(200):
+    for seed in range(600):
         data = surveys.contaminated_line(300, seed)[0]
         if overconfident:
             prob = np.clip(data["prob"], 1e-4, 1 - 1e-4)
@@ -181,5 +181,5 @@ def test_coverage(overconfident):
         covered = [np.mean(np.abs(rank - 0.5) < prob / 2) for prob in (0.683, 0.95)]
         print(f"| {name} | {pull.mean():+.2f} | {covered[0]:.0%} | {covered[1]:.0%} |")
         assert_covers(rank)
-        assert abs(pull.mean()) < 0.15 + 2 * pull.std() / np.sqrt(200)
+        assert abs(pull.mean()) < 0.15 + 2 * pull.std() / np.sqrt(600)
     assert not failed

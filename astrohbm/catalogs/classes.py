@@ -5,7 +5,7 @@ given whatever else was measured. This file does the rest.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -89,7 +89,7 @@ class Mixture(Marginal):
     Its catalog has `log_prior`, the ln probability of each (class, object) among those detected.
     """
 
-    pytree_data_fields = ("contaminants", "recalibration", "limit")
+    pytree_data_fields: ClassVar[tuple[str, ...]] = ("contaminants", "recalibration", "limit")
 
     def __init__(
         self,

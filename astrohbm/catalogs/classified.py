@@ -1,7 +1,7 @@
 """One response per object, with a probability for its class."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -108,7 +108,7 @@ class Responses(Mixture):
     """y ~ Normal(curve + the class's offset, the class's scatter and the error in quadrature)."""
 
     support = dist.constraints.real
-    pytree_data_fields = ("centre", "scatter", "shifts")
+    pytree_data_fields: ClassVar[tuple[str, ...]] = ("centre", "scatter", "shifts")
     member = "y"
 
     def __init__(

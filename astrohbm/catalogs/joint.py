@@ -1,6 +1,6 @@
 """Objects whose errors are jointly Normal."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -54,7 +54,7 @@ class JointNormal(Marginal):
     """
 
     support = dist.constraints.real_vector
-    pytree_data_fields = ("scatter",)
+    pytree_data_fields: ClassVar[tuple[str, ...]] = ("scatter",)
     member = "value"
 
     def __init__(self, catalog: Any, scatter: Any = None) -> None:
@@ -99,11 +99,13 @@ class JointNormal(Marginal):
     def replicate(self, key: Array, value: Array) -> dict[str, Replica]:
         return {self.member: Replica(value, self.sample(key))}
 
-    def residuals(self, value: Array) -> Residuals:
-        """Return the form in which several objects can be held out together."""
+    def residuals(self, value: Array) -> Residuals | None:
+        """Return the form in which correlated objects can be held out together."""
         noise = self.catalog.noise
-        root = jnp.eye(len(value)) if noise.inverse is None else noise.inverse.T
-        return Residuals(self.residual(value)[0], root, 1 / (noise.variance + self._extra()))
+        if noise.inverse is None:
+            return None
+        weight = 1 / (noise.variance + self._extra())
+        return Residuals(self.residual(value)[0], noise.inverse.T, weight)
 
     def posterior(self, value: Array) -> dict[str, Any]:
         mean, variance = self.curve(), jnp.zeros(len(self.catalog))

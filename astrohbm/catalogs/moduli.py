@@ -52,6 +52,11 @@ class Moduli(Catalog):
     )
     static = ("scatter",)
     limit = None
+    variance: Any
+    noise: Any
+    reduced: Any
+    projected: Any
+    log_norm: Any
 
     def __init__(
         self,
@@ -85,11 +90,13 @@ class Moduli(Catalog):
 
         self.observed, self.redshifts = columns.full("mu"), Redshifts.of(columns)
         self.log_prior, self.cov = log_probabilities(columns), None
-        self.variance: Any = columns.full("mu_err") ** 2 if cov is None else None
+        self.variance = columns.full("mu_err") ** 2 if cov is None else None
         if cov is not None:
             self.cov = symmetric(plain_covariance(cov, columns.units["mu"]), columns.rows, count)
         elif between is not None and prob is None:
-            self.cov = shared.kept_covariance(columns, between) + np.diag(self.variance)
+            self.cov = shared.kept_covariance(columns, between) + np.diag(
+                columns.full("mu_err") ** 2
+            )
             between = self.variance = None
             del columns.arrays["mu_err"]
         least = np.maximum(0 if between is None else self.variance, LEAST_ERROR**2)
@@ -165,19 +172,15 @@ class OnCosmology:
     cosmology: Cosmology
     level: int
 
-    @property
-    def allowed(self) -> Any:
-        """A universe with no big bang is excluded from the prior, which an evidence allows for."""
-        return self.cosmology.has_big_bang
-
     def distmod(self) -> Any:
         return self.catalog.redshifts.distmod(self.cosmology, direct=self.level > 0)
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
-        return jnp.where(self.allowed, self.log_likelihood(value), -jnp.inf)
+        return jnp.where(self.cosmology.has_big_bang, self.log_likelihood(value), -jnp.inf)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
-        return jnp.where(self.allowed, super().sample(key, sample_shape), jnp.nan)  # type: ignore[misc]
+        draws = super().sample(key, sample_shape)  # type: ignore[misc]
+        return jnp.where(self.cosmology.has_big_bang, draws, jnp.nan)
 
     def covariates(self, value: Array) -> dict[str, Array]:
         return {"z": self.catalog.redshifts.z}

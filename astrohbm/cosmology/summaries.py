@@ -32,6 +32,9 @@ class Summary(Tree):
     def predicted(self, cosmology: Cosmology, nuisance: Any) -> Any:
         raise NotImplementedError
 
+    def arguments(self) -> dict[str, Any]:
+        raise NotImplementedError
+
     def likelihood(self, cosmology: Cosmology, nuisance: Any) -> dist.Distribution:
         """Return the distribution of the measurements, with the arguments of `predicted`."""
         mean = self.predicted(cosmology, nuisance)

@@ -18,7 +18,7 @@ def points(ax: "Axes", x: np.ndarray, y: np.ndarray, err: np.ndarray, main: Any 
 
     count, rows = len(x), slice(None, None, 1 + len(x) // MAX_POINTS)
     share = np.ones((count, 1)) if main is None else np.clip(main, 0, 1)[:, None]
-    colours = (share * to_rgb("0.35") + (1 - share) * to_rgb(CONTAMINANT))[rows]
+    colours: Any = (share * to_rgb("0.35") + (1 - share) * to_rgb(CONTAMINANT))[rows]
     if count <= MAX_ERROR_BARS:
         alpha = float(np.clip(5 / np.sqrt(count), 0.15, 0.7))
         ax.vlines(x, y - err, y + err, colors=colours, lw=0.7, alpha=alpha)

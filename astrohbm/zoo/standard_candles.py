@@ -78,7 +78,7 @@ class StandardCandles(Cosmological):
         found = self.contamination.at(values, self.catalog.redshifts.z)
         return found | {"shifts": values.get("shifts")}
 
-    def residuals(self, fit: Fit) -> tuple[np.ndarray, np.ndarray]:
+    def residuals(self, fit: Fit) -> tuple[Any, Any]:
         """Return each object's Hubble residual and its sd, averaged over a few draws."""
         found = [self.block(values).residual(self.catalog.observed) for values in draws(fit, 32)]
         residual, variance = np.mean([np.broadcast_arrays(*pair) for pair in found], axis=0)

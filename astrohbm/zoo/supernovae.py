@@ -111,7 +111,8 @@ class Supernovae(StandardCandles):
             data=data,
             missing=missing,
         )
-        self.membership, self.age, shape = None, catalog.z - catalog.z.mean(), ()
+        self.membership, self.age = None, catalog.z - catalog.z.mean()
+        shape: tuple[int, ...] = ()
         if catalog.survey is not None:
             if (count := catalog.survey.max() + 1) > MAX_SURVEYS:
                 raise ValueError(f"survey has {count:,} values; the limit is {MAX_SURVEYS}.")
@@ -191,11 +192,12 @@ class Supernovae(StandardCandles):
         limit = self.catalog.limit
         if limit is None or not np.all(limit.softness > 0):
             raise ValueError("An uncertain limit needs selection=, with a softness above zero.")
-        if not (limit_err is None or (isinstance(limit_err, numbers.Real) and 0 < limit_err < 1e3)):  # type: ignore[operator]
+        width = 1.0 if limit_err is None else limit_err  # None if a prior replaces it
+        if not (isinstance(width, numbers.Real) and 0 < float(width) < np.inf):
             raise ValueError(f"limit_err must be one positive number, in mag; got {limit_err!r}.")
-        return limit_err or 1.0
+        return float(width)
 
 
-def _default(family: str, *numbers: Any, shape: Any = (), nuisance: bool = False) -> Parameter:
-    prior = Prior(family, *numbers, nuisance=nuisance, absolute=True)
+def _default(family: str, *values: Any, shape: Any = (), nuisance: bool = False) -> Parameter:
+    prior = Prior(family, *values, nuisance=nuisance, absolute=True)
     return Parameter(prior, shape, 0 if family == "LogNormal" else -np.inf)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Self
 
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 
@@ -97,9 +98,13 @@ class Cosmological(Model):
         return values["omega_b"] if name == "cmb" else self.h_rd(values)
 
     def observe_external(self, values: Mapping[str, Any]) -> None:
+        """Observe any BAO and CMB data, and state which universes the prior leaves out."""
         for name, summary in self.external.items():
             likelihood = summary.likelihood(self.universe(values), self.nuisance(name, values))
             numpyro.sample(name, likelihood, obs=summary.observed if self.observing else None)
+        if "Ode0" in values:  # by this name, an evidence renormalises the prior
+            log_allowed = jnp.where(self.universe(values).has_big_bang, 0.0, -jnp.inf)
+            numpyro.factor("_big_bang_prior", log_allowed)
 
     def with_observed(self, observed: Mapping[str, np.ndarray]) -> Self:
         new = super().with_observed({"measured": observed["measured"]})
