@@ -2,11 +2,14 @@
 
 import jax
 
-from . import catalogs, datasets, populations, selection, zoo
+from . import catalogs, cosmology, datasets, populations, selection, zoo
 from ._version import __version__
 from .tables import read_table
 from .workflow import ConvergenceWarning, Fit, fit, load
+from .workflow.calibration import calibrate
+from .workflow.comparison import compare
 from .workflow.evidence import evidence
+from .workflow.simulation import simulate
 from .zoo.detection import detection
 
 # In 32 bits, luminosities overflow and large catalogs give plausible but wrong posteriors.
@@ -16,7 +19,10 @@ __all__ = [
     "ConvergenceWarning",
     "Fit",
     "__version__",
+    "calibrate",
     "catalogs",
+    "compare",
+    "cosmology",
     "datasets",
     "detection",
     "evidence",
@@ -25,5 +31,6 @@ __all__ = [
     "populations",
     "read_table",
     "selection",
+    "simulate",
     "zoo",
 ]

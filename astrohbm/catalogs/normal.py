@@ -4,12 +4,13 @@ Matrices are nested lists of arrays, in JAX or NumPy. Written out like this, a f
 compile to one loop over the objects, where batched LAPACK calls would be 100 times slower.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.scipy.linalg import cho_solve, solve_triangular
 from jax.scipy.special import logsumexp
 
 LOG_2PI = float(np.log(2 * np.pi))
@@ -110,3 +111,48 @@ class Unconditioned:
 
     def cov(self, u: Vector, v: Vector) -> Any:
         return dot(u, [dot(row, v) for row in self._cov])
+
+
+class Residuals(NamedTuple):
+    """Correlated normal `offset`s of zero mean, whose precision is `root` diag(`weight`) `root`ᵀ.
+
+    `log_prob` and `cdf` are each object's given all of the others. Those whose rows are listed in
+    `held`, which may be padded with -1, are instead given only the objects that are not.
+    """
+
+    offset: Any
+    root: Any
+    weight: Any = 1.0
+
+    def log_prob(self, held: Any = None) -> Array:
+        z, precision = self._standard(held)
+        return -0.5 * (z * z - jnp.log(precision) + LOG_2PI)
+
+    def cdf(self, held: Any = None) -> Array:
+        return jnp.exp(log_ndtr(self._standard(held)[0]))
+
+    def log_held(self, held: Any) -> Array:
+        """Return the joint log density of the `held` objects, given the rest."""
+        factor, pull = self._held(held)
+        white = solve_triangular(factor, pull, lower=True)
+        return jnp.log(jnp.diag(factor)).sum() - 0.5 * (white @ white + (held >= 0).sum() * LOG_2PI)
+
+    @property
+    def _pull(self) -> Array:
+        return jnp.asarray(self.root @ (self.weight * (self.offset @ self.root)))
+
+    def _held(self, held: Any) -> tuple[Array, Array]:
+        """Return the Cholesky factor of the held objects' precision, and their pull."""
+        rows = jnp.asarray(self.root)[held] * (held >= 0)[:, None]
+        precision = rows * self.weight @ rows.T + jnp.diag(1.0 * (held < 0))
+        return jnp.linalg.cholesky(precision), self._pull[held] * (held >= 0)
+
+    def _standard(self, held: Any) -> tuple[Array, Array]:
+        precision = jnp.sum(self.root**2 * self.weight, axis=1)
+        shift = self._pull / precision
+        if held is not None:
+            (factor, pull), rows = self._held(held), jnp.where(held < 0, len(shift), held)
+            cov = cho_solve((factor, True), np.eye(len(held)))
+            shift = shift.at[rows].set(cov @ pull, mode="drop")
+            precision = precision.at[rows].set(1 / jnp.diag(cov), mode="drop")
+        return shift * jnp.sqrt(precision), precision

@@ -3,22 +3,30 @@
 from .. import catalogs, cosmology, populations, selection
 from ..workflow.storage import CLASSES
 from . import curves
+from .bao import BAO
+from .beams import Beams
 from .candidates import Candidates
 from .correlated import CorrelatedRegression
 from .counts import Counts
+from .hubble import HubbleDiagram
 from .orthogonal import OrthogonalRegression
 from .population import PointProcess, Population
 from .predictors import Predictors
 from .regression import Regression
+from .supernovae import Supernovae
 
 __all__ = [
+    "BAO",
+    "Beams",
     "Candidates",
     "CorrelatedRegression",
     "Counts",
+    "HubbleDiagram",
     "OrthogonalRegression",
     "PointProcess",
     "Population",
     "Regression",
+    "Supernovae",
     "curves",
 ]
 
