@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
+ESS = 400
 RANKED_DRAWS = 199  # of each fit, spaced so as to be nearly independent
 FILTERED_DRAWS = 50
 MAX_QUANTITIES = 100
@@ -49,7 +50,7 @@ def calibrate(
     simulator: Callable[..., Any] | None = None,
     seed: int | None = None,
     method: str | None = None,
-    max_seconds: float = 20,
+    max_seconds: float = 60,
     progress: bool | None = None,
     **kwargs: Any,
 ) -> "Calibration":
@@ -83,9 +84,8 @@ def calibrate(
         raise ValueError(unknown("method with intervals", method, valid))
     if not program.names("latent") or not data_sites(program):
         raise ValueError("There is nothing to calibrate: that needs free parameters and data.")
-    options = {"max_seconds": max_seconds, "progress": False} | (
-        {"method": method} if method else {}
-    )
+    options: dict[str, Any] = {"ess": ESS, "max_seconds": max_seconds, "progress": False}
+    options |= {"method": method} if method else {}
     source, notes = program, []
     if simulator is not None:
         own = isinstance(simulator, Model | Fit)
