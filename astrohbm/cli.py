@@ -8,6 +8,7 @@ import numpy as np
 
 from . import zoo
 from ._version import __version__
+from .tables import unknown
 from .workflow import fit
 
 TRUTH = {"intercept": 8.3, "slope": 4.5, "scatter": 0.3}
@@ -22,11 +23,41 @@ def main(argv: Sequence[str] | None = None) -> int:
         "--output", type=Path, help="the figure (default: a new astrohbm_demo.png)"
     )
     command.add_argument("--seed", type=int, default=1, help="for the catalog and the fit")
+    command = commands.add_parser("new", help="list the templates, or copy one to a new file")
+    command.add_argument("name", nargs="?", help="a template")
+    command.add_argument("file", nargs="?", type=Path, help="the copy (default: NAME.py)")
     options = parser.parse_args(argv)
     try:
+        if options.command == "new":
+            return new(options.name, options.file)
         return demo(options.output or _unused(Path("astrohbm_demo.png")), options.seed)
     except (OSError, ValueError) as error:
         parser.exit(2, f"astrohbm: {error}\n")
+
+
+def new(name: str | None, file: Path | None) -> int:
+    """List the templates, or copy one without overwriting anything."""
+    package = Path(__file__).parent
+    folder = package / "_models" if (package / "_models").is_dir() else package.parent / "models"
+    paths = sorted(folder.rglob("*.py"), key=lambda path: (path.parent != folder, path.stem))
+    templates = {path.stem: path for path in paths}
+    if name is None:
+        for own, path in templates.items():
+            about = path.read_text("utf-8").splitlines()[0].strip('"').removeprefix("Template: ")
+            print(f"{own:22} {'Real data: ' * (path.parent != folder)}{about}")
+        print("\nCopy one with: astrohbm new NAME FILE")
+        return 0
+    source = templates.get(name.lower().removesuffix(".py").replace("-", "_"))
+    if source is None:
+        raise ValueError(unknown("template", name, templates))
+    file = Path(source.name) if file is None else file
+    try:
+        with file.open("xb") as copy:
+            copy.write(source.read_bytes())
+    except FileExistsError:
+        raise ValueError(f"{file} exists, and was left as it is. Choose another name.") from None
+    print(f"Wrote {file}. Run it with: python {file}")
+    return 0
 
 
 def demo(output: Path, seed: int) -> int:

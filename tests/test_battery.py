@@ -4,11 +4,12 @@ import runpy
 
 import arviz_stats
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 import pytest
 from helpers import BATTERY_SIZE as N
-from helpers import ROOT, compilations, pairs
+from helpers import LINE, ROOT, compilations, pairs
 from numpyro.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO, autoguide
 from numpyro.infer.util import log_density
 
@@ -21,6 +22,7 @@ EXAMPLES = {
     for path in sorted((ROOT / "tests" / "examples").glob("*.py"))
     for name, example in runpy.run_path(str(path))["EXAMPLES"].items()
 }
+TEMPLATES = {path.stem for path in (ROOT / "models").glob("*.py")}
 
 
 @pytest.fixture(scope="module", params=EXAMPLES)
@@ -133,7 +135,30 @@ def test_plot(example):
     assert ax.get_xlabel() and ax.get_ylabel() and ax.lines and ax.get_legend()
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in (ROOT / "models").glob("*.py")))
+def test_the_latent_template_integrates_to_the_regression_template():
+    latent, blocks = (
+        runpy.run_path(str(ROOT / "models" / f"{name}.py"))["model"]
+        for name in ("latent_regression", "regression")
+    )
+    data, values = pairs(5), LINE | {"x_mean": 0.3, "x_sd": 1.2}
+
+    @jax.jit
+    def both(true):
+        def joint(true):
+            return log_density(latent, (), data, values | {"true_x": true[:5], "true_y": true[5:]})[
+                0
+            ]
+
+        # The joint density is Gaussian in the true values, so Laplace's formula is exact.
+        slope, precision = jax.grad(joint)(true), -jax.hessian(joint)(true)
+        peak = joint(true) + slope @ jnp.linalg.solve(precision, slope) / 2
+        total = peak - jnp.linalg.slogdet(precision / (2 * np.pi))[1] / 2
+        return total, log_density(blocks, (catalogs.Pairs(**data),), {}, values)[0]
+
+    np.testing.assert_allclose(*both(np.zeros(10)), atol=1e-8)
+
+
+@pytest.mark.parametrize("name", sorted(TEMPLATES - {"latent_regression"}))
 def test_a_template_has_its_zoo_models_density_and_members(name):
     template = runpy.run_path(str(ROOT / "models" / f"{name}.py"))["model"]
     make = EXAMPLES[name.title().replace("_", "")][0]

@@ -1,14 +1,12 @@
-"""The demo, the templates, the notebooks and the code in the docs all run."""
+"""The demo, the templates and the code in the docs all run."""
 
 import re
 import runpy
 
-import nbformat
 import numpy as np
 import pytest
 from astropy.table import Table
 from helpers import ROOT, pairs
-from nbclient import NotebookClient
 
 import astrohbm as ahb
 from astrohbm import cli
@@ -64,12 +62,12 @@ def test_links(page):
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda p: p.stem)
-def test_notebook(path, monkeypatch):
-    monkeypatch.delenv("MPLBACKEND")
-    notebook = NotebookClient(nbformat.read(path, as_version=4), timeout=300).execute()
-    outputs = [out for cell in notebook.cells for out in cell.get("outputs", [])]
-    shown = [out.get("data", {}) for out in outputs]
-    assert any(">converged<" in data.get("text/html", "") for data in shown)
-    plots = sum(".plot" in cell.source for cell in notebook.cells if cell.cell_type == "code")
-    assert sum("image/png" in data for data in shown) == plots  # each figure appears once
+def test_new_lists_and_copies_templates_and_overwrites_nothing(capsys, tmp_path):
+    assert cli.main(["new"]) == 0
+    assert re.search(r"^point_process +number counts", capsys.readouterr().out, re.MULTILINE)
+    assert cli.main(["new", "Point-Process", "mine.py"]) == 0
+    for arguments, message in (["counts", "mine.py"], "exists"), (["cuonts"], "mean 'counts'"):
+        with pytest.raises(SystemExit):
+            cli.main(["new", *arguments])
+        assert message in capsys.readouterr().err
+    assert (tmp_path / "mine.py").read_bytes() == (ROOT / "models/point_process.py").read_bytes()

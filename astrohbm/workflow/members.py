@@ -59,6 +59,8 @@ def members(
         raise ValueError(f"quantiles must be between 0 and 1; got {quantiles!r}.")
     suffixes = ["mean", "sd", "lo", "hi", *(f"q{q:g}" for q in levels[2:])]
     name = _block(program, site)
+    if name is None:
+        return _of_latents(program, run, levels, suffixes)
     catalog, pieces, count = catalog_of(program, name), [], 0
     large = catalog is not None and catalog.piece_size and len(catalog) > MANY_OBJECTS
     least = 2 if large else MIN_DRAWS
@@ -106,13 +108,41 @@ def _pieces(program: Program, site: str, catalog: Any, level: int) -> Iterator[t
         yield Program(function, args, kwargs, integration.Refined(level)), start - first
 
 
-def _block(program: Program, site: str | None) -> str:
+def _of_latents(program: Program, run: Run, levels: np.ndarray, suffixes: list[str]) -> "Table":
+    """Summarise the sites that were sampled once per object."""
+    from astropy.table import Table
+
+    observed = {
+        p for name in program.names("observed") for p in program.sites[name].plates.values()
+    }
+    found = {
+        name: run.pooled(name)
+        for name, site in program.sites.items()
+        if name in run.values and len(site.shape) == 1 and observed & {*site.plates.values()}
+    }
+    if len({draws.shape for draws in found.values()}) != 1:
+        raise ValueError(
+            "members() needs a program that observes `catalog.marginal(...)`, or that samples true "
+            "values under the one plate of its data. Other sites are in fit[name]."
+        )
+    columns = {
+        f"{name}_{suffix}": column
+        for name, draws in found.items()
+        for suffix, column in zip(
+            suffixes,
+            [draws.mean(0), draws.std(0), *np.quantile(draws, levels, axis=0)],
+            strict=True,
+        )
+    }
+    table = Table(columns, meta={"prob": levels[1] - levels[0], "draws": run.count})
+    table.add_column(np.arange(len(table)), 0, "row")
+    return table
+
+
+def _block(program: Program, site: str | None) -> str | None:
     blocks = [n for n, s in program.sites.items() if s.family and issubclass(s.family, Marginal)]
     if not blocks:
-        raise ValueError(
-            "members() needs a program that observes `catalog.marginal(...)`. Latent sites that "
-            "were sampled are in fit[name]."
-        )
+        return None
     if site is None and len(blocks) > 1:
         raise ValueError(f"The program observes several catalogs; choose with site=: {blocks}.")
     if site is not None and site not in blocks:

@@ -45,6 +45,7 @@ class Model(Tree):
     plate = "object"
     catalog: Any
     notes: tuple[str, ...] = ()
+    references: tuple[str, ...] = ()  # the papers to cite
 
     @property
     def catalogs(self) -> dict[str, Any]:

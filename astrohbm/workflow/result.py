@@ -9,7 +9,7 @@ import numpy as np
 
 from ..inference import Program, Run, is_reported, scalars
 from ..tables import unknown
-from . import card, export, integration, members, plots, storage
+from . import card, export, integration, members, paper, plots, storage
 from .account import Account, describe
 from .model import Model
 from .summary import bounds, mode
@@ -114,6 +114,11 @@ class Fit:
         return dict(self.account.priors)
 
     @property
+    def references(self) -> list[str]:
+        """The papers to cite for the model, and for the software under it."""
+        return [*getattr(self._program and self.model, "references", ()), paper.SOFTWARE]
+
+    @property
     def units(self) -> dict[str, str]:
         """The unit of each parameter that has one."""
         return dict(self.account.units)
@@ -152,6 +157,19 @@ class Fit:
         labels, columns = self.statistics(prob, interval)
         columns["mode"] = [mode(np.float64(a)) for a in scalars(self.run.values)[1]]
         return pd.DataFrame(columns, index=labels)
+
+    def table(
+        self, names: Sequence[str] | None = None, *, prob: float = ONE_SIGMA, interval: str = "eti"
+    ) -> "Table":
+        """Return `summary` as an astropy Table, with each `parameter` and its `unit`."""
+        return paper.table(self, names, prob, interval)
+
+    def latex(self, names: Any = None, *, prob: float = ONE_SIGMA, interval: str = "eti") -> str:
+        """Return a LaTeX tabular of medians and intervals, rounded to suit their errors.
+
+        `names` chooses the rows. As a dict, it also gives each one's label in LaTeX.
+        """
+        return paper.latex(self, names, prob, interval)
 
     def members(
         self,

@@ -48,6 +48,7 @@ class Beams(Model):
         For the curve's parameters, `scatter`, `contaminant_offset` and `contaminant_scatter`.
     """
 
+    references = ("Kunz, Bassett & Hlozek 2007",)
     traced = (*Model.traced, "curve", "contamination")
 
     def __init__(

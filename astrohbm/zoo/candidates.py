@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from scipy.special import xlogy
 
@@ -18,7 +17,7 @@ from ..workflow.model import Parameter
 from ..workflow.plots import MAX_POINTS
 from ..workflow.result import ONE_SIGMA
 from .detection import require_background
-from .shared import background_parameters, gamma
+from .shared import background_parameters, backgrounds, gamma
 
 if TYPE_CHECKING:
     from astropy.table import Table
@@ -42,6 +41,7 @@ class Candidates(Model):
         `background_mean`, `background_sd` and `background_index` with `off_counts`.
     """
 
+    references = ("Scott & Berger 2006 (J. Stat. Plan. Inference 136, 2144)",)
     traced = (*Model.traced, "typical_exposure")
     plate = "candidate"
 
@@ -77,20 +77,17 @@ class Candidates(Model):
         parameters = {
             "fraction": Parameter(Prior("Uniform", 0, 1, absolute=True), low=0, high=1),
             "flux_mean": Parameter(Prior("InverseGamma", 1, 2 * self._noise()), low=0),
-            "flux_sd": Parameter(Prior("Uniform", 0, 1, per="flux_mean", nuisance=True), low=0),
+            "flux_sd": Parameter(
+                Prior("Uniform", 0, 1, per="flux_mean", nuisance=True, absolute=True), low=0
+            ),
         }
         if "off_counts" in columns:
             parameters |= background_parameters(columns)
-            if np.ptp(exposure[exposure > 0]) > 0:
-                parameters["background_index"] = Parameter(Prior("Normal", 0.5, 1, nuisance=True))
         self.set_priors(parameters, priors)
 
     def __call__(self) -> None:
         values, catalog = self.sample(), self.catalog
-        background = None
-        if catalog.off_ratio is not None:
-            relative = jnp.where(catalog.exposure > 0, catalog.exposure / self.typical_exposure, 1)
-            background = gamma(values, "background", relative ** values.get("background_index", 0))
+        background = backgrounds(values, catalog.exposure, self.typical_exposure)
         self.observe(
             "counts", catalog.marginal(values["fraction"], gamma(values, "flux"), background)
         )

@@ -28,6 +28,8 @@ class CorrelatedRegression(Model):
         For `intercept`, `slope`, `scatter`, `x_mean` and `x_sd`.
     """
 
+    references = ("Kelly 2007 (ApJ 665, 1489)",)
+
     def __init__(
         self,
         x: Any,

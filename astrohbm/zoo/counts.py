@@ -14,7 +14,14 @@ from ..workflow.members import interval
 from ..workflow.model import Parameter
 from ..workflow.result import ONE_SIGMA
 from . import counts_plot
-from .shared import background_parameters, gamma, gamma_shape, require_spread, unit_ratio
+from .shared import (
+    background_parameters,
+    backgrounds,
+    gamma,
+    gamma_shape,
+    require_spread,
+    unit_ratio,
+)
 
 if TYPE_CHECKING:
     from astropy.table import Table
@@ -40,6 +47,7 @@ class Counts(Model):
         covariates; `background_mean`, `background_sd` and `background_index` with `off_counts`.
     """
 
+    references = ("Louis 1984, for flux_ensemble",)
     traced = (*Model.traced, "centre", "typical_exposure")
     plate = "source"
 
@@ -77,7 +85,7 @@ class Counts(Model):
         scale = max(net, np.sqrt(1 + background - net)) / exposure[seen].mean()
         parameters = {
             "flux_mean": Parameter(Prior("HalfCauchy", 3 * scale), low=0),
-            "flux_sd": Parameter(Prior("HalfNormal", 3, per="flux_mean"), low=0),
+            "flux_sd": Parameter(Prior("HalfNormal", 3, per="flux_mean", absolute=True), low=0),
         }
         self.centre = None
         if catalog.covariates is not None:
@@ -87,8 +95,6 @@ class Counts(Model):
             parameters["slope"] = Parameter(slope, self.centre.shape)
         if "off_counts" in columns:
             parameters |= background_parameters(columns)
-            if np.ptp(exposure[seen]) > 0:
-                parameters["background_index"] = Parameter(Prior("Normal", 0.5, 1, nuisance=True))
         self.set_priors(parameters, priors)
 
     def __call__(self) -> None:
@@ -98,11 +104,7 @@ class Counts(Model):
             shift = jnp.sum(values["slope"] * self.centre)
             numpyro.deterministic("intercept", jnp.log(values["flux_mean"]) - shift)
             numpyro.deterministic("shape", gamma_shape(values, "flux"))
-        background = None
-        if catalog.off_ratio is not None:
-            # Backgrounds may or may not grow with exposure; assuming either would bias the flux.
-            relative = jnp.where(catalog.exposure > 0, catalog.exposure / self.typical_exposure, 1)
-            background = gamma(values, "background", relative ** values.get("background_index", 0))
+        background = backgrounds(values, catalog.exposure, self.typical_exposure)
         self.observe("counts", catalog.marginal(flux, background))
 
     def log_shift(self, values: Mapping[str, Any], covariates: Any) -> Any:

@@ -34,6 +34,7 @@ class OrthogonalRegression(Model):
         For `intercept`, `slope` and `orthogonal_scatter`.
     """
 
+    references = ("Robotham & Obreschkow 2015", "Hogg, Bovy & Lang 2010 (arXiv:1008.4686)")
     traced = (*Model.traced, "centre")
     generative = (
         False  # places along the plane have no distribution, so `calibrate` stays near a fit
@@ -72,7 +73,7 @@ class OrthogonalRegression(Model):
         line = curves.Line().parameters(scales)
         curves.require_enough_data(catalog, line, priors or {}, "orthogonal_scatter")
         # A Cauchy slope of unit scale is uniform in angle, so it favours neither axis.
-        line["slope"] = Parameter(Prior("Cauchy", 0, 1), self.centre.shape)
+        line["slope"] = Parameter(Prior("Cauchy", 0, 1, absolute=True), self.centre.shape)
         spread = np.sqrt(scales.y_spread**2 + np.sum(scales.x_spread**2))
         scatter = Parameter(Prior("HalfNormal", 3 * spread), low=0)
         self.set_priors(line | {"orthogonal_scatter": scatter}, priors)

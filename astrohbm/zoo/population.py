@@ -44,6 +44,7 @@ class Population(Model):
         NumPyro distributions or fixed numbers, for the parameters that the law leaves free.
     """
 
+    references = ("Loredo 2004 (AIP Conference Proceedings 735)",)
     traced = ("surveys", "law", "priors", "guesses")
     static = (*Model.static, "sites")
 
@@ -167,8 +168,6 @@ class Population(Model):
             parameters[name] = Parameter(prior, shape, low, high)
         for part in (p for one in found for p in _leaves(one) if "off_counts" in p.columns):
             parameters |= background_parameters(part.columns)
-            if np.ptp(part.columns["exposure"]) > 0:
-                parameters["background_index"] = Parameter(Prior("Normal", 0.5, 1, nuisance=True))
         chosen = {name: prior for name, prior in free.items() if prior is not None} | priors
         self.set_priors(parameters | self._rates(chosen), chosen)
         guesses = {name: defaults[name].guess for name in free}

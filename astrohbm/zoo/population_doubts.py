@@ -111,6 +111,6 @@ def _faint_bound(model: "Population", fit: Fit) -> list[str]:
         return []
     return [
         f"The shape depends on the population's faint bound: were it half as bright, {name} would "
-        f"move by about {shifts[name]:+.1f} sd. Objects that faint scatter into the catalog. "
+        f"move by about {shifts[name]:+.1f} sd. The survey reaches objects that faint. "
         "Unless the bound is known, give it a prior or raise the threshold."
     ]

@@ -55,7 +55,9 @@ class Predictors(Tree):
                 Prior("Normal", 0, 1, nuisance=True), self.basis.shape[-1:]
             )
         elif self.size > 1:
-            found["_x_factor"] = Parameter(Prior("LKJCholesky", self.size, 1), (self.size,) * 2)
+            found["_x_factor"] = Parameter(
+                Prior("LKJCholesky", self.size, 1, absolute=True), (self.size,) * 2
+            )
         return found
 
     def distribution(self, values: dict[str, Any]) -> dist.Distribution:

@@ -56,6 +56,7 @@ class Regression(Model):
         NumPyro distributions or fixed numbers by parameter name, in the data's units.
     """
 
+    references = ("Kelly 2007 (ApJ 665, 1489)",)
     traced = (*Model.traced, "curve", "predictors", "centre")
     static = (*Model.static, "groups")
 
@@ -306,12 +307,14 @@ class Regression(Model):
         if self.options["scatter_trend"]:
             found["scatter_slope"] = Parameter(Prior("Normal", 0, 1 / scales.x_spread))
         if self.options["student_t"]:
-            found["dof"] = Parameter(Prior("Gamma", 2, 0.1, nuisance=True), low=0)
+            found["dof"] = Parameter(Prior("Gamma", 2, 0.1, nuisance=True, absolute=True), low=0)
         if self.options["outliers"]:
             # Outliers must be few and widely spread, or they could pass for the relation.
             width = Prior("LogNormal", np.log(2 * spread), 0.5, nuisance=True)
             found |= {
-                "outlier_fraction": Parameter(Prior("Uniform", 0, 0.5), low=0, high=1),
+                "outlier_fraction": Parameter(
+                    Prior("Uniform", 0, 0.5, absolute=True), low=0, high=1
+                ),
                 "outlier_mean": Parameter(Prior("Normal", scales.y_centre, spread, nuisance=True)),
                 "outlier_sd": Parameter(width, low=0),
             }

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
@@ -28,11 +29,24 @@ def background_parameters(columns: Columns) -> dict[str, Parameter]:
     """Return the population that measured backgrounds share, in counts per source region."""
     off, ratio = columns.full("off_counts"), columns.full("off_ratio")
     scale = max(off.mean(), 1) / ratio.mean()
-    spread = Prior("HalfNormal", 2, per="background_mean", nuisance=True)
-    return {
+    spread = Prior("HalfNormal", 2, per="background_mean", nuisance=True, absolute=True)
+    found = {
         "background_mean": Parameter(Prior("HalfCauchy", 3 * scale, nuisance=True), low=0),
         "background_sd": Parameter(spread, low=0),
     }
+    # Backgrounds may or may not grow with exposure; assuming either would bias the flux.
+    exposure = np.ravel(columns.arrays.get("exposure", 1.0))
+    if len(np.unique(exposure[exposure > 0])) > 1:
+        found["background_index"] = Parameter(Prior("Normal", 0.5, 1, nuisance=True, absolute=True))
+    return found
+
+
+def backgrounds(values: Mapping[str, Any], exposure: Any, typical: Any) -> dist.Gamma | None:
+    """Return the population of measured backgrounds at each exposure, if there is one."""
+    if "background_mean" not in values:
+        return None
+    relative = jnp.where(exposure > 0, exposure / typical, 1)
+    return gamma(values, "background", relative ** values.get("background_index", 0))
 
 
 def require_spread(x: np.ndarray, labels: list[str]) -> None:

@@ -32,6 +32,7 @@ class StandardCandles(Cosmological):
 
     traced = (*Cosmological.traced, "contamination")
     plate = "supernova"
+    references: tuple[str, ...] = ("Kunz, Bassett & Hlozek 2007, if prob= is used",)
 
     def block(self, values: Mapping[str, Any]) -> Any:
         """Return the catalog's distribution at one draw."""

@@ -1,0 +1,51 @@
+"""Summaries as astropy Tables and LaTeX."""
+
+import astropy.units as u
+import numpy as np
+import pytest
+from astropy.table import Table
+from helpers import pairs
+
+import astrohbm as ahb
+from astrohbm import zoo
+from astrohbm.workflow.paper import _estimate
+
+
+@pytest.fixture(scope="module")
+def fit():
+    data = pairs(2000, x_err=0)
+    other = np.random.default_rng(1).normal(size=2000)
+    table = Table({"<b>x</b>": data["x"], "$M_*": other, "L": 1e44 * data["y"] * u.erg / u.s})
+    return ahb.fit(zoo.Regression(["<b>x</b>", "$M_*"], "L", data=table, components=1), seed=0)
+
+
+def test_the_table_holds_the_summary_with_names_and_units(fit, tmp_path):
+    fit.table(["scatter", "slope"], prob=0.9).write(tmp_path / "a.ecsv")
+    table = Table.read(tmp_path / "a.ecsv")
+    assert table["parameter"].tolist() == ["scatter", "slope[<b>x</b>]", "slope[$M_*]"]
+    assert table["unit"][0] == "erg / s" and table.meta["prob"] == 0.9
+    assert table["lo"][0] == pytest.approx(np.quantile(fit["scatter"], 0.05))
+    with pytest.raises(ValueError, match="Did you mean 'slope'"):
+        fit.table(["slop"])
+
+
+def test_latex_keeps_names_as_text_and_labels_as_given(fit):
+    text = fit.latex({"slope": r"$\beta$", "scatter": r"$\sigma$"})
+    assert r"$\beta${[}\textless{}b\textgreater{}x" in text and r"{[}\$M\_{*}]" in text
+    assert r"\times 10^{43}$ & $\mathrm{erg\,s^{-1}}$ \\" in text and r"x\_mean" in fit.latex()
+    assert "Kelly 2007" in fit.references[0] and "NumPyro" in fit.references[-1]
+
+
+@pytest.mark.parametrize(
+    ("low", "median", "high", "text"),
+    [
+        (0.3141, 0.33216, 0.3503, r"$0.332 \pm 0.018$"),
+        (-1.304, -0.9012, -0.676, r"$-0.90^{+0.23}_{-0.40}$"),
+        (3340.0, 3512.0, 3689.0, r"$3510^{+180}_{-170}$"),
+        (2.5e53, 3.51e53, 4.52e53, r"$(3.5 \pm 1.0) \times 10^{53}$"),
+        (-2.1e-7, -1e-10, 2.1e-7, r"$(0.0 \pm 2.1) \times 10^{-7}$"),
+        (1e-15, 1e-15, 1e-15, r"$1 \times 10^{-15}$"),
+    ],
+)
+def test_rounding(low, median, high, text):
+    assert _estimate({"lo": low, "median": median, "hi": high, "ess_bulk": 1000}) == text
