@@ -20,7 +20,7 @@ START = {"Om0": 0.29, "w0": -0.9, "offset": -19.35}
 WALKERS, BURN_IN, WARM_UP = 32, 100, 300
 # Each job's problem and contender; a rival also has its first guess of the draws per chain.
 JOBS = {
-    "pantheon": {"astrohbm": 0, "emcee": 1200, "NumPyro": 1500},
+    "pantheon": {"astrohbm": 0, "emcee": 2000, "NumPyro": 1500},
     "full": {"astrohbm": 0},
     "richest": {"astrohbm": 0},
 }

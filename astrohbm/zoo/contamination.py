@@ -115,7 +115,9 @@ def misfits(catalog: Any, residual: np.ndarray, sd: np.ndarray, scatter: bool) -
             f"The residuals are {scale:.1f} times their errors, so the intervals are too narrow. "
             "Pass scatter=True."
         )
-    far = np.abs(pull) > OUTLIER * max(min(scale * (1 + 3 * noise), 1), scale, not scatter, 0.05)
+    # Only a fitted scatter can have been inflated, and a small sample cannot show that it was.
+    least = min(scale * (1 + 3 * noise), 1) if scatter else 1
+    far = np.abs(pull) > OUTLIER * max(scale, least, 0.05)
     if np.any(far := far & (catalog.log_prior[0] > np.log(CERTAIN))):
         found.append(
             f"The main class cannot explain {list_rows(catalog.columns.rows[far])}, over "
