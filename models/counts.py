@@ -17,7 +17,7 @@ def model(catalog: catalogs.Poisson) -> None:
     flux_mean = numpyro.sample("flux_mean", dist.HalfCauchy(300.0))
     flux_sd = numpyro.sample("flux_sd", dist.HalfNormal(3.0 * flux_mean))
 
-    # POPULATION. The mean may differ by source, for example with catalog.covariates.
+    # POPULATION. The mean may differ by source, by catalog.covariates: (N,) or (N, P).
     shape = (flux_mean / flux_sd) ** 2
     flux = dist.Gamma(shape, shape / flux_mean)
 

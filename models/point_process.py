@@ -31,7 +31,9 @@ def main() -> None:
     rng = np.random.default_rng(1)
     flux = rng.normal(LOW * (1 + rng.pareto(1.5, 2000)), 1.0)
     flux = flux[(flux > 5) & (flux < HIGH)]
-    survey = catalogs.Survey(catalogs.Gaussian(flux, 1.0), selection.Threshold(5.0, err=1.0))
+    catalog, cut = catalogs.Gaussian(flux, 1.0), selection.Threshold(5.0, err=1.0)
+    # Only the bounds of this law matter here: the objects and the selection are checked by them.
+    survey = catalogs.Survey(catalog, cut, population=populations.PowerLaw(LOW, HIGH))
 
     fit = ahb.fit(model, survey, seed=0)
     print(fit)

@@ -30,7 +30,7 @@ def main() -> None:
     rng = np.random.default_rng(1)
     err = rng.uniform(0.5, 2.0, 150)
     flux = rng.normal(10 ** rng.normal(0.5, 0.25, 150), err)
-    survey = catalogs.Survey(catalogs.Gaussian(flux, err))
+    survey = catalogs.Survey(catalogs.Gaussian(flux, err), population=populations.LogNormal())
 
     fit = ahb.fit(model, survey, seed=0)
     members = fit.members()

@@ -136,6 +136,36 @@ def test_containers_and_units_do_not_matter():
     assert other.catalog.member_unit("value") == u.Jy
 
 
+def test_a_survey_without_units_of_its_own_takes_the_others():
+    catalog = catalogs.Exact([5, 6] * u.mJy)
+    model = zoo.PointProcess([catalog, None], LAW, [None, Threshold(0.05 * u.Jy, 0.002 * u.Jy)])
+    assert (model.surveys[1].selection.limit, model.surveys[1].selection.err) == (50, 2)
+
+
+def test_only_parts_that_nothing_tells_apart_are_ordered():
+    def ordered(*parts, priors=None):
+        return bool(zoo.Population(NOISY, pop.Mixture(parts), priors=priors).priors["mean_1"].above)
+
+    assert ordered(pop.Normal(), pop.Normal()) and ordered(pop.Normal(sd=1), pop.Normal(sd=1))
+    assert not ordered(pop.Normal(sd=1), pop.Normal(sd=2))
+    assert not ordered(pop.Normal(), pop.Normal(), priors={"sd_0": dist.HalfNormal(0.1)})
+
+
+def test_apparent_fluxes_in_any_unit_give_one_likelihood_even_as_constants_in_a_mixture():
+    def log_l(flux, faintest):
+        shape = pop.LuminosityFunction(pop.Schechter(faintest), (0, 1), area=1, apparent=True)
+        catalog = catalogs.Joint([catalogs.Exact([0.1, 0.3]), catalogs.Exact(flux)])
+        law = zoo.Population(catalog, pop.Mixture({"red": shape, "blue": shape})).law
+        values = {
+            f"{part}_{k}": v for part in law.names for k, v in [("index", -1.0), ("knee", 1e43)]
+        }
+        law = law.bind(values | {"weights": np.array([0.5, 0.5])})
+        return jax.jit(lambda: law.log_prob(catalog.observed))() + np.log(flux.value)
+
+    flux = [1e-13, 2e-14] * u.erg / u.s / u.cm**2
+    np.testing.assert_allclose(log_l(flux.to("W/m2"), 1e33 * u.W), log_l(flux, 1e40), rtol=1e-7)
+
+
 NOISY = catalogs.Gaussian([4.0, 5, 9], [1, 1, 2])
 
 
@@ -186,6 +216,20 @@ NOISY = catalogs.Gaussian([4.0, 5, 9], [1, 1, 2])
         (lambda: pop.Schechter(), "finite low"),
         (lambda: pop.PowerLaw(1, 10, index=(-3, -1)), "dist.Uniform"),
         (lambda: pop.PowerLaw(1, 10).log_prob(2.0), "needs a value for 'index'"),
+        (lambda: catalogs.Gaussian([1] * u.Jy, 0.1 * u.Jy, log=True), "in dex"),
+        (lambda: catalogs.Grid(GRID, np.ones((2, 41)), prior=np.ones((41, 2))), "prior has shape"),
+        (
+            lambda: zoo.Population(NOISY, pop.Histogram([1, 5, 9]), priors={"fractions": [7, 3]}),
+            "sum to 1",
+        ),
+        (lambda: zoo.Population(NOISY, LAW, priors={"low": 2}), "fixed in the law"),
+        (lambda: zoo.PointProcess({"a": NOISY, "b": None}, LAW, {"a": None}), "catalogs are"),
+        (
+            lambda: catalogs.Survey(NOISY, Efficiency(np.tanh)).marginal(LAW.bind({"index": 1.0})),
+            "needs population=",
+        ),
+        (lambda: jax.jit(lambda: catalogs.Survey(NOISY))(), "outside the program"),
+        (lambda: pop.Custom(lambda x, k: x, 0, 1, breaks=["K"], k=1), "mean 'k'"),
         (lambda: pop.Histogram([1, 3, 2]), "increasing"),
     ],
 )

@@ -234,6 +234,7 @@ TABLE = np.array([1, 2, 3, 5, 8.0]), np.array([0, 0.1, 0.6, 0.9, 0.9])
         (Efficiency(logistic), logistic, False),
         (Efficiency(logistic, on="true"), logistic, True),
         (Efficiency(lambda x: np.where(x > 3, 1.0, 0.0)), lambda x: 1.0 * (x > 3), False),
+        (Efficiency(stats.norm(3, 0.6).cdf, err=0.8), stats.norm(3, 1).cdf, False),
         (Efficiency(TABLE), lambda x: np.interp(x, *TABLE), False),
         (Efficiency([2, 3, 5], [0.2, 0.7]), lambda x: 0.2 * (2 < x < 3) + 0.7 * (3 < x < 5), False),
     ],
@@ -336,3 +337,18 @@ def test_a_luminosity_function_against_astropy():
     assert log_prob(survey, law)[0] == pytest.approx(
         np.log(seen / total(stats.norm.cdf(22, apparent, 0.1))), abs=1e-4
     )
+
+
+def test_a_threshold_can_be_replaced_inside_a_program_that_holds_its_survey_as_a_constant():
+    catalog, law = catalogs.Gaussian(VALUE[2:], 1.0), LAWS["steep"][0]
+    survey, other = (catalogs.Survey(catalog, Threshold(at, softness=at / 4)) for at in (2, 3))
+    tabled = catalogs.Survey(catalog, Efficiency(TABLE), population=law)
+
+    @jax.jit
+    def totals(limit, index):
+        moved = survey.with_threshold(limit, limit / 4)
+        blocks = (one.marginal(law.bind({"index": index})) for one in (moved, other, tabled))
+        return [block.log_prob_sum(block.catalog.observed) for block in blocks]
+
+    moved, expected, finite = totals(3.0, -2.0)
+    assert moved == pytest.approx(float(expected), abs=1e-9) and np.isfinite(finite)

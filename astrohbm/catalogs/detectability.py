@@ -42,13 +42,15 @@ class Detectability(Tree):
         A soft threshold's chance of keeping a measured value.
     generative : bool
         It is known which measurements would be kept, so that they can be simulated.
+    foreign : bool
+        A threshold's error is unlike any in the catalog.
     """
 
     traced = ("rows", "log_tiles", "factor", "soft")
     static = ("dimension", "thinned", "generative")
     soft: Any = None
     dimension: int | None = None
-    thinned = generative = False
+    thinned = generative = foreign = False
 
     def __init__(self, rows: Any, log_tiles: Any = None, factor: Factor | None = None) -> None:
         self.rows, self.log_tiles, self.factor = rows, log_tiles, factor

@@ -83,15 +83,15 @@ class Gaussian(Likelihoods):
             add_covariance(columns, cov, self.dimensions, [None] if log else self.units)
         else:
             if self.log:
-                columns.units["dex"], columns.arrays["dex"] = (
-                    [None] * self.dimensions,
-                    columns["value"],
-                )
+                columns.arrays["dex"] = columns["value"]  # for its shape, without its unit
             columns.add(
                 "err", err, ndim=2, like="dex" if log else "value", kind="difference", blanks=True
             )
+            if self.log and any(str(unit or "dex") != "dex" for unit in columns.units["err"]):
+                raise ValueError(
+                    "With log=True, err is in dex: divide it by 2.303 times the value."
+                )
             columns.arrays.pop("dex", None)
-            columns.units.pop("dex", None)
             self._fill_blanks(limited)
             columns.require("err", ~(columns["err"] < 0), "must not be negative")
         columns.finish()

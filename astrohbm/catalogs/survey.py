@@ -6,6 +6,7 @@ import functools
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
@@ -43,6 +44,8 @@ class Survey(Catalog):
         Their expected number in the catalog.
     population : law, optional
         Only its bounds and bins are used: to check the objects, and to integrate them ahead.
+    units : list, optional
+        Those of the values, where the catalog has none: Quantities are converted to them.
     data, missing
         As for catalogs. Column names in `selection` are looked up in `data`, or in the catalog.
     """
@@ -51,7 +54,8 @@ class Survey(Catalog):
         *("observed", "count", "parts", "detectability", "exposure"),
         *("background", "background_total", "summed", "summed_depths", "log_passing"),
     )
-    static = ("dimensions", "member_names")
+    static = ("dimensions", "member_names", "needs_bounds")
+    needs_bounds = False  # its efficiency could not be checked against the population
     background: Any = None
     background_total: Any = None
     detectability: Any = None
@@ -66,9 +70,15 @@ class Survey(Catalog):
         background: Any = None,
         background_total: Any = None,
         population: Any = None,
+        units: list[Any] | None = None,
         data: Any = None,
         missing: str | None = None,
     ) -> None:
+        if isinstance(jax.device_put(0.0), jax.core.Tracer):
+            raise ValueError(
+                "Build the Survey outside the program, and pass it in. To fit a threshold's limit "
+                "or softness, use survey.with_threshold(...) inside."
+            )
         if not isinstance(catalog, Likelihoods | None):
             raise TypeError(
                 "The catalog must hold likelihoods, such as catalogs.Exact(value) or "
@@ -79,6 +89,7 @@ class Survey(Catalog):
         self.objects, self.selection = catalog, selection
         law = None if population is None else as_law(population)
         self.units = catalog.units if catalog else [None] * (law.dimensions if law else 1)
+        self.units = units if units and len(units) == len(self.units) else self.units
         self.dimensions = len(self.units)
         self.law = law and self._suited(law).in_units(self.units)
         self.member_names = tuple(catalog.member_names) if catalog else ()
@@ -103,6 +114,11 @@ class Survey(Catalog):
         """
         law = self._suited(as_law(population))
         law.require_values()
+        if self.needs_bounds:
+            raise ValueError(
+                "A Survey with an Efficiency needs population=, a law with the right bounds, to "
+                "check that the efficiency spans them."
+            )
         shared = background and (background.concentration, background.mean, index)
         return Surveyed(self, law, shared)
 
@@ -144,13 +160,29 @@ class Survey(Catalog):
         if isinstance(found := self.selection, Threshold):
             fields = {name: cut(getattr(found, name)) for name in thresholds.FIELDS}
             given["selection"] = dataclasses.replace(found, **fields)
-        return Survey(**given | {"background": cut(self.background)})
+        return Survey(**given | {"background": cut(self.background)}, population=self.law)
 
     def with_observed(self, observed: np.ndarray) -> Self:
         new = super().with_observed(observed)
         new.parts = self.parts.at(new.observed)
         for name in ("summed", "log_passing"):
             vars(new).pop(name, None)
+        return new
+
+    def with_threshold(self, limit: Any, softness: Any) -> Self:
+        """Return the survey with another soft threshold, which may be sampled in the program."""
+        found = copy.copy(self.detectability)
+        if found is None or found.soft is None:
+            raise ValueError("Build the survey with a Threshold that has some softness.")
+        limit, softness = jnp.atleast_1d(limit), jnp.atleast_1d(softness)
+        noise = jnp.maximum(found.cut.err**2 - jnp.ravel(found.soft.err) ** 2, 0)
+        cut = found.cut.replace(value=limit, err=jnp.sqrt(noise + softness**2))
+        axes = [cut if axis is found.cut else axis for axis in found.rows.axes]
+        found.rows = found.rows.replace(axes=axes, count=max(len(limit), len(cut.err)))
+        found.soft = found.soft.replace(value=limit, err=softness)
+        new = copy.copy(self)
+        new.detectability, new.summed_depths = found, Summed(found.rows, [])
+        new.log_passing = found.soft.log_likelihood(self.cut_values(self.observed)).sum()
         return new
 
     def with_count(self, count: Any) -> Self:
@@ -210,7 +242,7 @@ class Survey(Catalog):
             if not self.parts.measured:
                 raise ValueError("Grids and samples have no scale to set a background against.")
             rates = background(*catalog.estimates()[0].T) if callable(background) else background
-            columns.add("background", rates)
+            columns.add("background", rates, kind="number")
             columns.require("background", columns["background"] >= 0, "must not be negative")
         self.outside = np.zeros(len(catalog))
         if self.law is not None:
@@ -254,6 +286,9 @@ class Survey(Catalog):
             values = self.objects.estimates()[0] if self.objects else np.ones(1)
             self.selection, found = detectability.of_efficiency(
                 selection, self.parts, self.units, self.law, values
+            )
+            self.needs_bounds = self.law is None and (
+                self.dimensions == 1 or not selection.function
             )
             # For exact values it is a constant, which matters only beside a background.
             found.thinned |= self.parts.exact and self.background is not None

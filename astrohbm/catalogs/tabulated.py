@@ -96,7 +96,7 @@ class Grid(Tabulation):
         values = values.reshape(-1, math.prod(shape))
         points = np.stack(np.meshgrid(*self.grids, indexing="ij"), axis=-1).reshape(-1, len(shape))
         density = as_float(_prior(prior, points, data, "grids"), "prior")
-        if density.size not in (1, len(points), values.size):
+        if density.shape not in ((), shape, (len(points),), (len(values), *shape)):
             raise ValueError(f"prior has shape {density.shape}; it needs a value for each point.")
         density = density.reshape(-1, min(density.size, len(points)))
 
@@ -184,8 +184,10 @@ class Samples(Tabulation):
             density = [as_float(part, "prior").ravel() for part in density]
             matched = lengths is not None or list(map(len, density)) == self.lengths.tolist()
             density = np.concatenate(density) if matched else np.zeros(0)
-        density = as_float(density, "prior").ravel()
-        if density.size not in (1, len(self.samples)):
+        density = as_float(density, "prior")
+        aligned = density.ndim < 2 or len(density) in (len(self.lengths), len(self.samples))
+        density = density.ravel()
+        if not aligned or density.size not in (1, len(self.samples)):
             raise ValueError("prior needs one density for each sample of each object.")
         self.density = np.broadcast_to(density, len(self.samples))
 

@@ -51,7 +51,7 @@ def detectability(
     dimension = _dimension(threshold, dimensions)
     axes, tail = parts.axes(dimension), 1 if threshold.keep == "above" else -1
     (counted, log), limit, softness = _scale(axes), threshold.limit, threshold.softness
-    generative = True
+    generative, foreign = True, False
     if counted:
         if threshold.err is not None or np.any(softness) or axes[0].off is not None:
             raise ValueError("A threshold on counts takes no err or softness, and no off_counts.")
@@ -72,6 +72,7 @@ def detectability(
         err = np.max(own) if threshold.err is None else threshold.err
         cut = Noisy(limit, np.hypot(err, softness), log, tail=tail)
         generative = bool(np.allclose(own, err, 1e-6, 0))
+        foreign = bool(np.max(err) < 0.8 * np.min(own) or np.min(err) > 1.25 * np.max(own))
 
     cut = jax.tree.map(lambda a: np.ravel(a)[:1] if np.ptp(a) == 0 else a, cut)
     count = max(map(len, jax.tree.leaves(cut)))
@@ -83,7 +84,7 @@ def detectability(
     found = Detectability(
         Measured(count, [cut if i == dimension else Measurement() for i in range(dimensions)])
     )
-    found.dimension, found.generative = dimension, generative
+    found.dimension, found.generative, found.foreign = dimension, generative, foreign
     found.soft = Noisy(limit, softness, log, tail=tail) if np.any(softness) else None
     return found
 

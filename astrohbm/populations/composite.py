@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from .._math import log_total
-from .law import Default, Extent, Law
+from .law import Default, Extent, Law, require_shares
 from .quadrature import FAR, Axis, merge, stack
 from .standard import as_law
 
@@ -37,6 +37,9 @@ class Composite(Law):
             f"{self.names[number]}_{parameter}" if self.names else f"{parameter}_{number}"
         )
 
+    def parameter_names(self) -> list[str]:
+        return [*self._gather(lambda _, part: dict.fromkeys(part.parameter_names())), *self.values]
+
     def free(self) -> dict[str, Any]:
         return self._gather(lambda _, part: part.free()) | super().free()
 
@@ -58,7 +61,11 @@ class Composite(Law):
         new = super().bind(values)
         new.parts = [
             part.bind(
-                {k: values[self.name(i, k)] for k in _names(part) if self.name(i, k) in values}
+                {
+                    k: values[self.name(i, k)]
+                    for k in part.parameter_names()
+                    if self.name(i, k) in values
+                }
             )
             for i, part in enumerate(self.parts)
         ]
@@ -95,7 +102,7 @@ class Composite(Law):
 class Mixture(Composite):
     """A sum of laws. `weights` are their shares of the population before any selection.
 
-    By default, neighbouring parts of one kind are kept in increasing order of location.
+    By default, neighbouring parts that nothing tells apart are kept in increasing order of location.
     """
 
     normalised, vectors = True, ("weights",)
@@ -105,13 +112,7 @@ class Mixture(Composite):
         if len({part.dimensions for part in self.parts}) > 1:
             raise ValueError("The parts of a Mixture must have the same number of dimensions.")
         super().__init__({"weights": weights}, self.parts[0].dimensions)
-        fixed = self.fixed("weights")
-        if fixed is not None and (
-            fixed.shape != (len(self.parts),) or fixed.min() < 0 or abs(fixed.sum() - 1) > 1e-6
-        ):
-            raise ValueError(
-                f"weights needs {len(self.parts)} shares that sum to 1; got {weights}."
-            )
+        require_shares("weights", self.fixed("weights"), len(self.parts))
 
     def log_weights(self, level: int = 1) -> list[Array]:
         """Return what multiplies each part's `log_shape`."""
@@ -154,7 +155,7 @@ class Mixture(Composite):
                 own = self.name(i, parameter)
                 found[own] = found[own]._replace(guess=default.guess)
             before = self.name(i - 1, part.location or "")
-            if i and type(self.parts[i - 1]) is type(part) and before in free:
+            if i and _exchangeable(self.parts[i - 1], part):
                 options = {"above": before, "absolute": found[name].options.get("absolute", False)}
                 gap = (found[name].gap,)
                 found[name] = found[name]._replace(
@@ -203,8 +204,9 @@ class Product(Composite):
         return jnp.concatenate([part.reshape(*sample_shape, -1) for part in drawn], axis=-1)
 
 
-def _names(law: Law) -> list[str]:
-    """Return the name of every parameter of a law, fixed or not."""
-    if not isinstance(law, Composite):
-        return list(law.values)
-    return [*law._gather(lambda _, part: dict.fromkeys(_names(part))), *law.values]
+def _exchangeable(first: Law, second: Law) -> bool:
+    """Whether two parts could swap places, with nothing fixed or given a prior to tell them apart."""
+    if jax.tree.structure(first) != jax.tree.structure(second):
+        return False
+    pairs = zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True)
+    return all(np.array_equal(a, b) for a, b in pairs)

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..tables import unknown
 from .law import MAX_DIMENSIONS, Default, Extent, Law
 from .quadrature import Axis, stack
 
@@ -64,15 +66,21 @@ class Custom(Law):
             raise ValueError("Custom needs finite low and high, to know where to integrate.")
         by_axis = [breaks] if dimensions == 1 else breaks or [()] * dimensions
         if len(by_axis) != dimensions or any(isinstance(b, str | float | int) for b in by_axis):
-            raise ValueError("breaks needs one list for each dimension.")
+            raise ValueError("breaks must be a list or, beyond one dimension, a list for each.")
+        for name in {at for row in by_axis for at in row if isinstance(at, str)} - {*parameters}:
+            raise ValueError(unknown("parameter to break at", name, parameters))
         self.breaks = tuple(tuple(row) for row in by_axis)
         self.logs = tuple(bool(0 < WIDE * first < last) for first, last in self.bounds())
 
     def log_shape(self, x: Sequence[Array]) -> Array:
         parameters = {k: v for k, v in self.values.items() if k not in ("low", "high")}
-        return self.log_intensity(*x, **parameters) + jnp.zeros(
-            jnp.broadcast_shapes(*map(jnp.shape, x))
-        )
+        try:
+            found = self.log_intensity(*x, **parameters)
+        except jax.errors.JAXTypeError as error:
+            raise ValueError(
+                "Write log_intensity with jax.numpy, and jnp.where for `if`."
+            ) from error
+        return found + jnp.zeros(jnp.broadcast_shapes(*map(jnp.shape, x)))
 
     def axis(self, dimension: int, previous: Sequence[Array]) -> Axis:
         low, high = (
@@ -83,7 +91,9 @@ class Custom(Law):
         first, last = axis.forward(low), axis.forward(high)
         knots = first + (last - first) * np.linspace(0, 1, PANELS + 1)
         if axis.jumps:
-            breaks = stack(*(self.values.get(at, at) for at in self.breaks[dimension]))
+            breaks = stack(
+                *(self.values[at] if isinstance(at, str) else at for at in self.breaks[dimension])
+            )
             knots = jnp.sort(jnp.concatenate([knots, axis.forward(breaks)]))
         return axis._replace(knots=knots)
 

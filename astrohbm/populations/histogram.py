@@ -13,7 +13,7 @@ from jax.nn import softmax
 
 from ..tables import unknown
 from ..tables.units import convert
-from .law import MAX_DIMENSIONS, Default, Extent, Law
+from .law import MAX_DIMENSIONS, Default, Extent, Law, require_shares
 from .quadrature import Axis, locate
 
 PRIORS = ("dirichlet", "smooth", "decreasing", "increasing")
@@ -68,10 +68,7 @@ class Histogram(Law):
                 ("roughness", "_slope", "_modes") if prior == "smooth" else ("_steps",)
             )
         super().__init__(values, len(self.edges))
-        if (fixed := self.fixed("fractions")) is not None and (
-            fixed.size != self.size or fixed.min() < 0 or abs(fixed.sum() - 1) > 1e-6
-        ):
-            raise ValueError(f"fractions needs {self.size} shares that sum to 1.")
+        require_shares("fractions", self.fixed("fractions"), self.size)
 
     @property
     def bins(self) -> tuple[int, ...]:

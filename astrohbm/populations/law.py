@@ -130,6 +130,10 @@ class Law(dist.Distribution):
         value = self.values.get(name)
         return value if isinstance(value, np.ndarray) else None
 
+    def parameter_names(self) -> list[str]:
+        """Return the name of every parameter, fixed or not."""
+        return list(self.values)
+
     def free(self) -> dict[str, Any]:
         """Return the parameters that have no value, each with its prior or None."""
         values = self.values.items()
@@ -246,3 +250,11 @@ class Law(dist.Distribution):
 def drawing_level(dimensions: int) -> int:
     """Return a level at which a quadrature's cells are fine enough to draw from evenly."""
     return (4, 2, 1)[min(dimensions, MAX_DIMENSIONS) - 1]
+
+
+def require_shares(name: str, shares: np.ndarray | None, count: int) -> None:
+    """Refuse fixed weights or fractions that do not make up a whole."""
+    if shares is not None and (
+        shares.size != count or shares.min() < 0 or abs(shares.sum() - 1) > 1e-6
+    ):
+        raise ValueError(f"{name} needs {count} shares that sum to 1.")

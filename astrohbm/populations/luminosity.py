@@ -41,13 +41,13 @@ class LuminosityFunction(Law):
     z_pivot : float
         By default the middle of the range.
     apparent : bool
-        The catalog's second dimension is apparent magnitude, or flux per cm², so that a
-        `Threshold` can act on it. `law` still describes absolute magnitude or luminosity.
+        The catalog's second dimension is apparent magnitude, or flux, so that a `Threshold` can
+        act on it. `law` still describes absolute magnitude, or luminosity in cgs units.
     k_correction : callable, optional
         K(z) in magnitudes, a smooth function, with m = M + DM + K.
     """
 
-    pytree_data_fields = ("values", "law", "z", "z_pivot", "log_volume", "log_dimming")
+    pytree_data_fields = ("values", "law", "z", "z_pivot", "log_volume", "log_dimming", "log_unit")
     like_values = ()
 
     def __init__(
@@ -91,7 +91,7 @@ class LuminosityFunction(Law):
         self.log_volume = self._fitted(
             lambda z: np.log(plain("differential_comoving_volume", z) * area * SQUARE_DEGREE / z**2)
         )
-        self.log_dimming = None
+        self.log_dimming, self.log_unit = None, np.zeros(())
         if apparent:
             unit = 1e5 if law.scale == "mag" else MPC * np.sqrt(4 * np.pi)
             self.log_dimming = self._fitted(
@@ -124,6 +124,9 @@ class LuminosityFunction(Law):
         absolute = self.log_dimming is None
         return [tuple(self.z), self.law.bounds()[0] if absolute else (-np.inf, np.inf)]
 
+    def parameter_names(self) -> list[str]:
+        return [*self.law.values, *self.values]
+
     def free(self) -> dict[str, Any]:
         return self.law.free() | super().free()
 
@@ -137,7 +140,7 @@ class LuminosityFunction(Law):
         if self.log_dimming is not None:
             # Without the pairs, spread the typical apparent value over the range of distances.
             z = np.maximum(extents[0].quantiles, max(self.z[0], 1e-3 * self.z[1]))
-            t = self._smooth(self.log_dimming, np.minimum(z, self.z[1]), np)
+            t = self._dimming(np.minimum(z, self.z[1]), np)
             if self.law.scale == "linear":
                 extent = Extent(np.exp(extent.logarithmic().centre + t), 0.0)
             else:
@@ -149,7 +152,16 @@ class LuminosityFunction(Law):
 
     def in_units(self, units: Sequence[Any]) -> Self:
         new = copy.copy(self)
-        new.law = self.law.in_units(units if self.log_dimming is None else [None])
+        if self.log_dimming is None or self.law.scale == "mag":
+            new.law = self.law.in_units(units if self.log_dimming is None else [None])
+            return new
+        # Luminosities are in cgs units, whatever the fluxes are in.
+        new.law = self.law.bind(
+            {k: np.asarray(v.cgs.value) for k, v in self.law.values.items() if hasattr(v, "unit")}
+        )
+        if units[1] is not None:
+            one = getattr(units[1], "physical_unit", units[1])
+            new.log_unit = np.asarray(np.log((1 * one).cgs.value))
         return new
 
     def faint_bound(self) -> dict[str, Any]:
@@ -164,7 +176,11 @@ class LuminosityFunction(Law):
         law = law.bind(law.shifted(["knee"], self.values["luminosity_evolution"] * self._growth(z)))
         if self.log_dimming is None:
             return law
-        return law.bind(law.shifted(law.like_values, -self._smooth(self.log_dimming, z)))
+        return law.bind(law.shifted(law.like_values, -self._dimming(z)))
+
+    def _dimming(self, z: Any, xp: Any = jnp) -> Any:
+        """Return ln(luminosity / flux)."""
+        return self._smooth(self.log_dimming, z, xp) + self.log_unit
 
     def _growth(self, z: Array) -> Array:
         return jnp.log1p(z) - jnp.log1p(self.z_pivot)

@@ -1,5 +1,6 @@
 """The chance of detection as a function of the true values."""
 
+import numbers
 from collections.abc import Callable
 from typing import Any
 
@@ -27,6 +28,9 @@ class Efficiency:
         The second of the pair, if `table` is the grid alone.
     widths : array, shape (tile,) or (tile, dimension), optional
         The grid is instead a list of tiles' centres, and the efficiency is zero between tiles.
+    err : float, optional
+        The function or table is instead a completeness in the *measured* value, of one dimension.
+        It is averaged here over Gaussian noise of this size, and must be smooth on a tenth of it.
     on : {"measured", "true"}
         What detection depends on. For "measured", the usual case, the efficiency is the average
         over the noise, and does not enter each object's integral. "true" is for a step that
@@ -34,13 +38,22 @@ class Efficiency:
     """
 
     def __init__(
-        self, table: Any, efficiency: Any = None, *, widths: Any = None, on: str = "measured"
+        self,
+        table: Any,
+        efficiency: Any = None,
+        *,
+        widths: Any = None,
+        err: Any = None,
+        on: str = "measured",
     ) -> None:
         if on not in ("measured", "true"):
             raise ValueError(unknown("on= option", on, ["measured", "true"]))
         self.on, self.widths = on, None
         self.function: Callable[..., Any] | None = None
         self.units: list[Any] = []
+        if err is not None:
+            self.function = _averaged(Efficiency(table, efficiency, widths=widths), err)
+            return
         if callable(table) and efficiency is None:
             self.function = table
             return
@@ -110,6 +123,29 @@ class Efficiency:
             return {"table": self.function, "on": self.on}
         widths = None if self.widths is None else np.stack(self.widths, axis=-1).squeeze()
         return {"table": self.grids, "efficiency": self.values, "widths": widths, "on": self.on}
+
+
+def _averaged(completeness: Efficiency, err: Any) -> Callable[[Any], Any]:
+    """Return the chance of detection at a true value, from that at a measured one."""
+    function = completeness.function
+    plain = isinstance(err, numbers.Real) and 0 <= err < np.inf and not any(completeness.units)
+    if not plain or (function is None and (completeness.binned or len(completeness.grids) > 1)):
+        raise ValueError(
+            "err= is one plain number in the catalog's units, for a function or an interpolated "
+            "table of one value, without units."
+        )
+    z = np.linspace(-6, 6, 241)
+
+    def average(x: np.ndarray) -> np.ndarray:
+        measured = x[:, None] + err * z
+        found = (
+            function(measured)
+            if function
+            else np.interp(measured, completeness.grids[0], completeness.values)
+        )
+        return np.average(found, axis=1, weights=np.exp(-(z**2) / 2))
+
+    return average
 
 
 def _pair(table: Any) -> tuple[Any, Any]:

@@ -34,6 +34,8 @@ class Threshold:
     dimension: int | None = None
 
     def __post_init__(self) -> None:
+        if any(hasattr(value, "log_prob") for value in (self.limit, self.softness)):
+            raise TypeError("To fit a threshold, use survey.with_threshold in a template.")
         if callable(self.err):
             raise TypeError("For errors that depend on the true value, use selection.Efficiency.")
         if self.keep not in ("above", "below"):

@@ -10,6 +10,7 @@ import numpyro
 from ..catalogs import Likelihoods, Survey, observe
 from ..catalogs.likelihoods import require_alike
 from ..populations import FromNumPyro, Law
+from ..populations.law import Default, require_shares
 from ..populations.standard import as_law
 from ..workflow import Fit, Model, Prior
 from ..workflow.model import Parameter
@@ -154,22 +155,30 @@ class Population(Model):
         self.value_units = require_alike(found) if found else [None] * law.dimensions
         if len(self.value_units) == law.dimensions:
             law = law.in_units(self.value_units)
-        self.surveys = [Survey(**one, population=law) for one in given.values()]
+        self.surveys = [
+            Survey(**one, population=law, units=self.value_units) for one in given.values()
+        ]
         if not found:
             raise ValueError("At least one survey must have objects.")
 
         free = law.free()
+        for name in priors.keys() & {*law.parameter_names()} - free.keys():
+            raise ValueError(f"{name!r} is fixed in the law. Give its prior there instead.")
         self.law = law.bind(dict.fromkeys(free))
-        defaults = law.defaults(max(self.surveys, key=len).extents())
-        parameters = {}
-        for name in free:
-            family, numbers, settings, low, high, shape, *_ = defaults[name]
-            prior = None if family is None else Prior(family, *numbers, **settings)
-            parameters[name] = Parameter(prior, shape, low, high)
-        for part in (p for one in found for p in _leaves(one) if "off_counts" in p.columns):
-            parameters |= background_parameters(part.columns)
         chosen = {name: prior for name, prior in free.items() if prior is not None} | priors
-        self.set_priors(parameters | self._rates(chosen), chosen)
+        others = self._rates(chosen)
+        for part in (p for one in found for p in _leaves(one) if "off_counts" in p.columns):
+            others |= background_parameters(part.columns)
+        extents = max(self.surveys, key=len).extents()
+        defaults = law.defaults(extents)
+        self.set_priors({name: _parameter(defaults[name]) for name in free} | others, chosen)
+        # Once checked, the user's priors may bear on the other defaults, as on a mixture's order.
+        own = {name: self.priors[name] for name in free if not isinstance(self.priors[name], Prior)}
+        for name, value in own.items():
+            if defaults[name].family == "Dirichlet" and isinstance(value, np.ndarray):
+                require_shares(name, value, defaults[name].shape[0])
+        defaults |= law.bind(own).defaults(extents)
+        self.set_priors({name: _parameter(defaults[name]) for name in free} | others, chosen)
         guesses = {name: defaults[name].guess for name in free}
         guesses["detected"] = sum(map(len, self.surveys)) if "detected" in self.priors else None
         self.guesses = {k: np.asarray(v, float) for k, v in guesses.items() if v is not None}
@@ -220,6 +229,11 @@ class PointProcess(Population):
         return {"detected": Parameter(Prior("LogUniform", *DETECTED, absolute=True), low=0)}
 
 
+def _parameter(default: Default) -> Parameter:
+    prior = default.family and Prior(default.family, *default.parameters, **default.options)
+    return Parameter(prior or None, default.shape, default.low, default.high)
+
+
 def _as_law(population: Any, priors: dict[str, Any]) -> Law:
     """Return a law, taking a function's parameters out of `priors`."""
     is_law_class = isinstance(population, type) and issubclass(population, Law)
@@ -250,6 +264,8 @@ def _by_survey(catalog: Any, options: dict[str, Any]) -> dict[str, dict[str, Any
         if isinstance(catalog, Mapping)
         else {f"survey{i}": c for i, c in enumerate(catalog)}
     )
+    for name in {*named} & {"total", "detected", "count", "phi_star"}:
+        raise ValueError(f"A survey cannot be named {name!r}, which is the name of a site.")
     given = {}
     for i, (site, one) in enumerate(named.items()):
         own = {name: _entry(name, value, i, list(named)) for name, value in options.items()}
@@ -261,11 +277,11 @@ def _by_survey(catalog: Any, options: dict[str, Any]) -> dict[str, dict[str, Any
 def _entry(name: str, value: Any, number: int, sites: list[Any]) -> Any:
     """Return one survey's share of an argument that may hold one for each."""
     if isinstance(value, dict) and (name != "data" or value.keys() == set(sites)):
-        if value.keys() - set(sites):
+        if value.keys() - set(sites) or (
+            name in ("selection", "exposure") and set(sites) - value.keys()
+        ):
             raise ValueError(f"{name} names {list(value)}, but the catalogs are {sites}.")
-        return (
-            value[sites[number]] if name in ("selection", "exposure") else value.get(sites[number])
-        )
+        return value.get(sites[number])
     if (
         isinstance(value, Sequence | np.ndarray)
         and not isinstance(value, str)

@@ -13,7 +13,7 @@ from ..catalogs.integrals.rows import Measured, unknown_values
 from ..inference import innermost
 from ..populations import Law, Product
 from ..populations.law import MAX_DIMENSIONS
-from ..tables import Columns
+from ..tables import Columns, quotient
 from ..workflow import Fit
 from ..workflow.members import interval
 
@@ -113,6 +113,10 @@ def predict(
     )
     for suffix, column in zip(("mean", "sd", "lo", "hi"), np.hstack(summaries), strict=True):
         table[f"density_{suffix}"] = column
+    if points.shape[1] == 1:
+        (unit,) = columns.units["x"]
+        for column in table.itercols():
+            column.unit = quotient(None, unit) if column.name.startswith("density") else unit
     table.meta["prob"] = prob
     return table
 

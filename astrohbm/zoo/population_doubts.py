@@ -30,6 +30,11 @@ def find(model: "Population", fit: Fit) -> list[str]:
                 f"The values in {rows}{where} lie over {FAR_OUTSIDE} errors outside the "
                 "population's bounds. Widen the bounds, or check those rows."
             )
+        if len(survey) and survey.detectability and survey.detectability.foreign:
+            doubts.append(
+                f"The threshold's err{where} is unlike any error in the catalog. It must be the error "
+                "of the measurement that was cut, in dex if the catalog's are."
+            )
         if _errors_follow_values(survey):
             doubts.append(
                 f"The threshold's errors{where} grow with the values, but are taken as each "

@@ -12,6 +12,7 @@ from jax import Array
 from ..._math import safe_log
 from ..._tree import Tree
 from ...populations.quadrature import locate
+from .measurements import pick
 
 
 class Factor(Tree):
@@ -60,12 +61,15 @@ class Table(Factor):
 
     def __call__(self, x: Sequence[Array], cells: Any = None) -> Any:
         objects = np.arange(self.values.shape[1])
-        return sum(weight * self.values[point, objects] for point, weight in self.corners(x, cells))
+        return sum(
+            weight * jnp.asarray(self.values)[point, objects]
+            for point, weight in self.corners(x, cells)
+        )
 
     def corners(self, x: Sequence[Array], cells: Any) -> Iterator[tuple[Any, Any]]:
         """Yield the grid points around `x`, each with its weight."""
         sides = []
-        for grid, dimension in zip(self.grids, self.dimensions, strict=True):
+        for grid, dimension in zip(map(jnp.asarray, self.grids), self.dimensions, strict=True):
             cell = cells[dimension] if self.aligned else locate(grid, x[dimension])
             share = jnp.clip((x[dimension] - grid[cell]) / (grid[cell + 1] - grid[cell]), 0, 1)
             sides.append([(cell, 1 - share), (cell + 1, share)])
@@ -77,8 +81,7 @@ class Table(Factor):
             yield point, weight
 
     def take(self, index: Any) -> Self:
-        values = self.values[:, index] if self.values.shape[1] > 1 else self.values
-        return type(self)(self.grids, values, self.dimensions, self.aligned)
+        return type(self)(self.grids, pick(self.values, index), self.dimensions, self.aligned)
 
 
 class Steps(Factor):
@@ -91,7 +94,7 @@ class Steps(Factor):
 
     def __call__(self, x: Sequence[Array], cells: Any = None) -> Array:
         pairs = list(zip(self.edges, x, strict=True))
-        value = self.values[*(locate(row, at) for row, at in pairs)]
+        value = jnp.asarray(self.values)[*(locate(row, at) for row, at in pairs)]
         for row, at in pairs:
             value = jnp.where((at >= row[0]) & (at <= row[-1]), value, 0.0)
         return value

@@ -22,6 +22,13 @@ LN10 = float(np.log(10))
 STEPS = (0.02, 0.2, 0.3, 0.3)
 
 
+def pick(array: Any, index: Any) -> Any:
+    """Return some objects' entries, unless the array is shared by all."""
+    if not array.ndim or array.shape[-1] == 1:
+        return array
+    return (jnp.asarray(array) if isinstance(index, jax.Array) else array)[..., index]
+
+
 class Resolution(NamedTuple):
     """How finely to integrate. `lean` rules, for several noisy dimensions, span only errors."""
 
@@ -39,7 +46,7 @@ class Measurement(Tree):
 
     def take(self, index: Any) -> Self:
         """Return these objects' likelihoods."""
-        return jax.tree.map(lambda a: a[..., index] if a.ndim and a.shape[-1] > 1 else a, self)
+        return jax.tree.map(lambda array: pick(array, index), self)
 
     def at(self, columns: list[Any]) -> Self:
         """Return the likelihoods of other measurements, taken from the front of `columns`."""

@@ -17,7 +17,7 @@ from ...populations.quadrature import ORDER, Axis, Rule, stack
 from ..normal import LOG_2PI, Matrix
 from ..normal import Factor as Cholesky
 from .factors import Factor, Table
-from .measurements import Lattice, Measurement, Noisy, Resolution
+from .measurements import Lattice, Measurement, Noisy, Resolution, pick
 
 NUMBERS_AT_ONCE = 2**21
 
@@ -149,7 +149,7 @@ class Measured(Rows):
             count=len(index),
             axes=[axis.take(index) for axis in self.axes],
             factors=[factor.take(index) for factor in self.factors],
-            pulls=jax.tree.map(lambda pull: pull[index] if len(pull) > 1 else pull, self.pulls),
+            pulls=jax.tree.map(lambda pull: pick(pull, index), self.pulls),
         )
 
     def at(self, columns: list[Any]) -> Self:
@@ -269,7 +269,7 @@ class Sampled(Rows):
 
     def take(self, index: Any) -> Self:
         arrays = jax.tree.map(
-            lambda a: a[..., index], (self.x, self.log_weight, self.drawn, self.order)
+            lambda a: pick(a, index), (self.x, self.log_weight, self.drawn, self.order)
         )
         return type(self)(*arrays).replace(factors=self.factors)
 

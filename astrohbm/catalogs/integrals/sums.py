@@ -10,7 +10,7 @@ from jax import Array
 from ..._math import safe_log
 from ...populations import Histogram, Law
 from .compression import LEVELS, Subset, compress
-from .measurements import Resolution
+from .measurements import Resolution, pick
 from .rows import Measured, Rows, Sampled
 
 MAX_BINNED = 2**28  # objects × bins
@@ -78,7 +78,7 @@ class Binned(Rows):
         return True
 
     def take(self, index: Any) -> Any:
-        return type(self)(self.weights[:, index], self.log_scale[index])
+        return type(self)(pick(self.weights, index), pick(self.log_scale, index))
 
 
 @jax.jit
