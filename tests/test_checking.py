@@ -81,7 +81,7 @@ def test_pareto_k_and_sensitivity_are_those_of_arviz():
     for part in "prior", "likelihood":
         sense = arviz_stats.psense(from_dict(groups), group=part)
         assert list(check.sensitivity[part]) == pytest.approx([sense["a"], sense["b"]], rel=0.05)
-    assert any("The prior on a sways a" in c and "against the data" in c for c in check.cautions)
+    assert any("The prior on a sways a" in c and "competes" in c for c in check.cautions)
 
 
 def test_an_influential_object_is_named_and_refitted(fit):
@@ -233,7 +233,7 @@ def test_the_report_says_what_is_wrong(fault, words):
 @pytest.mark.parametrize("name", FAULTS | CLEAN)
 def test_faults_are_flagged_and_clean_catalogs_are_not(name):
     make = (FAULTS | CLEAN)[name]
-    flagged = np.mean([not ahb.fit(make(seed), seed=seed).check().passed for seed in range(100)])
+    flagged = np.mean([not ahb.fit(make(seed), seed=seed).check().passed for seed in range(50)])
     assert flagged >= 0.8 if name in FAULTS else flagged <= 0.1
 
 

@@ -150,8 +150,11 @@ def test_the_same_numbers_with_another_meaning_are_different_data():
 
 
 @slow
-def test_lcdm_against_wcdm_agrees_with_the_savage_dickey_ratio():
-    data = surveys.moduli(300, 0)
+@pytest.mark.parametrize("real", [False, True])
+def test_lcdm_against_wcdm_agrees_with_the_savage_dickey_ratio(real, request):
+    if real:
+        request.getfixturevalue("real_data")
+    data = ahb.datasets.pantheon_plus() if real else surveys.moduli(300, 0)
     fits = {
         name: ahb.fit(zoo.HubbleDiagram(**data, cosmology=name), seed=0, ess=8000)
         for name in ("flat_lcdm", "flat_wcdm")
@@ -159,5 +162,6 @@ def test_lcdm_against_wcdm_agrees_with_the_savage_dickey_ratio():
     comparison = ahb.compare(fits)
     ratio = np.mean(np.abs(fits["flat_wcdm"]["w0"] + 1) < 0.06) / 0.12 * 3
     assert -np.diff(comparison.table["log_bayes_factor"]) == pytest.approx(np.log(ratio), abs=0.12)
+    assert not real or comparison.weights["flat_lcdm"] == pytest.approx(0.857, abs=0.01)
     assert comparison.average("w0", absent=-1).std() < fits["flat_wcdm"]["w0"].std()
     assert comparison.predict([0.5])["mu_sd"][0] > 0

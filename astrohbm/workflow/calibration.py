@@ -281,7 +281,8 @@ class Calibration:
             if label == LIKELIHOOD:
                 fault = "the likelihood does not match the simulated data"
             elif abs(bias) > np.sqrt(2) * abs(np.log(scores.std())):
-                fault = f"it comes out too {'high' if bias > 0 else 'low'}, by {abs(bias):.1f}σ"
+                size = f"{abs(bias):.1f}σ" if abs(bias) < 2 else "over 2σ"  # ranks reach no further
+                fault = f"it comes out too {'high' if bias > 0 else 'low'}, by {size}"
             yield (
                 f"{label}: {fault} ({report.p_value(p)}). The 68.3% and 95% intervals hold the "
                 f"truth in {narrow:.0%} and {wide:.0%} of runs."

@@ -78,7 +78,7 @@ def catalogs(ax: "Axes", column: "Column", name: str) -> None:
     ax.plot(column.observed, share, color="black", label="observed")
     ends = np.quantile(simulated[:, 0], 0.25), np.quantile(simulated[:, -1], 0.75)
     low, high = min(ends[0], column.observed[0]), max(ends[1], column.observed[-1])
-    if low > 0 and high > 100 * np.median(column.observed):
+    if low > 0 and high > 20 * np.median(column.observed):
         ax.set_xscale("log")
     elif low < high:
         ax.set_xlim(low - (high - low) / 20, high + (high - low) / 20)

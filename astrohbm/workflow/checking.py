@@ -39,12 +39,8 @@ def check(fit: "Fit", *, folds: Any = None, seed: int | None = None, **others: A
     for name in others:
         raise TypeError(unknown("option", name, ["folds", "seed"]))
     check_options(seed := fit.seed if seed is None else seed)
-    rng, loo, count = (
-        np.random.default_rng([seed, 3]),
-        Loo(fit),
-        predictive.catalog_count(fit.program),
-    )
-    loo.rng = rng
+    loo = Loo(fit, rng := np.random.default_rng([seed, 3]))
+    count = predictive.catalog_count(fit.program)
     draws = latents(fit, fit.run, np.resize(loo.index, count))
     sweep = predictive.sweep(fit.program, draws, {})
     loo.importance_sample()
@@ -52,7 +48,7 @@ def check(fit: "Fit", *, folds: Any = None, seed: int | None = None, **others: A
     predictions = predictive.predict(sweep, draws, count, rng, elpd)
     noisy = bool(predictive.object_latents(fit.program))
     pits = {name: predictions[name].pit(rng, noisy) for name in loo.observed}
-    for out, held, run in loo.refits(folds):
+    for out, held, run in loo.refits(folds, seed):
         draws = latents(fit, run, np.resize(run.spaced(count), count))
         sweep = predictive.sweep(fit.program, draws, held) if held else sweep
         refitted = predictive.predict(sweep, draws, count, rng, {})
@@ -210,7 +206,9 @@ class Check:
                 finding, *hints = test.text.removesuffix(".").split(". ")
                 words = ". ".join([f"{finding} ({report.p_value(test.p_value)})", *hints])
                 stated.setdefault((site, test.subject), f"{self._where(site)}{words}.")
-        return list(stated.values())[:MAX_STATED]
+        # A column's shape is usually a symptom of what the residuals show, so it comes last.
+        order = sorted(stated, key=lambda key: key[1].startswith("distribution"))
+        return [stated[key] for key in order[:MAX_STATED]]
 
     def _influence(self) -> Iterator[str]:
         loo = self.loo

@@ -49,12 +49,11 @@ def compare(
     if len(fits) < 2:
         raise ValueError("A comparison needs at least two fits.")
     odds = _odds(fits, prior)
-    loos = {name: Loo(fit) for name, fit in fits.items()}
+    loos = {name: Loo(fit, np.random.default_rng([fit.seed, 3])) for name, fit in fits.items()}
     criteria.require_same_data(loos)
     for loo in loos.values():
         loo.importance_sample()
-        loo.rng = np.random.default_rng(0)  # or the models would get different folds
-        for _ in loo.refits(folds):
+        for _ in loo.refits(folds, seed=0):  # the same folds for every model
             pass
     return Comparison(loos, odds)
 

@@ -51,13 +51,12 @@ class Loo:
         The `factor` sites that vary, and belong to no object.
     """
 
-    def __init__(self, fit: "Fit") -> None:
+    def __init__(self, fit: "Fit", rng: np.random.Generator) -> None:
         if fit.is_point:
             raise ValueError("This needs draws, and a MAP fit is one point. Leave method out.")
-        self.fit, self.program = fit, fit.program
+        self.fit, self.program, self.rng = fit, fit.program, rng
         self.observed = observed_values(self.program)
         self.catalogs = catalogs_by_site(self.program, self.observed)
-        self.rng = np.random.default_rng([fit.seed, 2])
         self.doubts: list[str] = []
         size = max(1, sum(map(len, map(np.atleast_1d, self.observed.values()))))
         self.index = fit.run.spaced(int(np.clip(MAX_WORK / size, MIN_DRAWS, MAX_DRAWS)))
@@ -94,12 +93,12 @@ class Loo:
         self.factors = [name for name, extra in extras.items() if np.ptp(extra) > 1e-6]
         self.dependent = {name: np.ptp(shape) > 0 for name, shape in shapes.items()}
 
-    def refits(self, folds: Any) -> Iterator[tuple[np.ndarray, Any, Run]]:
+    def refits(self, folds: Any, seed: int) -> Iterator[tuple[np.ndarray, Any, Run]]:
         """Replace importance sampling by refits, and yield what each has done.
 
         That is who was left out; any correlated ones among them, as `Terms` lists them; and draws.
         """
-        labels = self._labels(folds)
+        labels = self._labels(folds, seed)
         for label in range(labels.max(initial=-1) + 1):
             out, held = labels == label, {}
             masks = {name: out[part] for name, part in self.parts.items()}
@@ -194,7 +193,7 @@ class Loo:
         self.max_k = min(0.7, 1 - 1 / np.log10(max(count, 10)))
         self.influential = (self.pareto_k > self.max_k) & (rough > UNEVEN)
 
-    def _labels(self, folds: Any) -> np.ndarray:
+    def _labels(self, folds: Any, seed: int) -> np.ndarray:
         """Return each object's fold, or -1 for one that stays in every refit."""
         labels, present = np.full(len(self.weight), -1), np.flatnonzero(self.weight)
         if folds is None:
@@ -211,7 +210,8 @@ class Loo:
                     f"a label for each; got {folds!r}."
                 )
             if folds:
-                labels[self.rng.permutation(present)] = np.arange(len(present)) % folds
+                shuffled = np.random.default_rng(seed).permutation(present)
+                labels[shuffled] = np.arange(len(present)) % folds
         else:
             labels = self._given_labels(np.asarray(folds))
         return labels if self.program.names("latent") else np.full_like(labels, -1)

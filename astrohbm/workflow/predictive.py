@@ -39,16 +39,22 @@ class Column:
             self.simulated += list(np.sort(catalogs)[:, kept_ranks(catalogs.shape[1])])
             self.origin = catalogs[0] if self.origin is None else self.origin
             shift = catalogs - self.origin
-            self.sums = self.sums + np.array([shift.sum(axis=0), (shift**2).sum(axis=0)])
+            half = np.arange(len(self.simulated) - len(shift), len(self.simulated)) % 2
+            sums = [[(shift[half == h] ** k).sum(axis=0) for h in (0, 1)] for k in range(3)]
+            self.sums = self.sums + np.array(sums)
 
     def expectations(self) -> dict[str, np.ndarray]:
-        """Return each object's simulated value and spread, if they differ by more than noise."""
-        if not (count := len(self.simulated)):
+        """Return each object's simulated value and spread, if both halves of the catalogs agree."""
+        if len(self.simulated) < 4:
             return {}
-        shift, square = self.sums / count
-        mean, variance = self.origin + shift, np.maximum(square - shift**2, 1e-300)
-        found = {"": (mean, variance.mean()), "spread of ": (np.log(variance), 4)}
-        return {name: v for name, (v, noise) in found.items() if v.var() > 3 * noise / count}
+        shift, square = self.sums[1:] / self.sums[0]
+        found = {"": self.origin + shift, "spread of ": np.sqrt(np.maximum(square - shift**2, 0))}
+        ranks = np.arange(len(self.origin))  # the test is a rank correlation of over ½
+        return {
+            name: halves.mean(axis=0)
+            for name, halves in found.items()
+            if np.var(np.diff(halves.argsort().argsort(), axis=0)) < ranks.var()
+        }
 
 
 class Prediction:

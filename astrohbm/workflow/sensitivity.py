@@ -73,7 +73,7 @@ def describe(found: dict[str, Sensitivity]) -> list[str]:
         f"The prior on {source} sways {', '.join(labels[:6])}{' and others' * (len(labels) > 6)} "
         f"(sensitivity {max(found[label].prior for label in labels):.2f}, over {THRESHOLD}): "
         + (
-            "it pulls against the data."
+            "it competes with the data, and may conflict with them."
             if any(found[label].likelihood > THRESHOLD for label in labels)
             else "the data add little to it."
         )
