@@ -47,7 +47,8 @@ def _inverted(n: Array, gammas: list[tuple[Array, Array]]) -> Array:
     """
     lower = n + 1 < sum(shape * scale for shape, scale in gammas)
     pole = 1 / jnp.maximum(jnp.maximum(gammas[0][1], gammas[1][1]), 1e-3)
-    end, factors = jnp.where(lower, -1.0, pole), [*gammas, (n + 1, -1.0)]
+    end = jnp.where(lower, -1.0, pole)
+    factors: list[tuple[Any, Any]] = [*gammas, (n + 1, -1.0)]
 
     def bisect(i: Array, logit: Array) -> Array:
         s = end / (1 + jnp.exp(-logit))

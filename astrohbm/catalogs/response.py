@@ -57,7 +57,7 @@ class Response:
         if axis.log:
             nodes = passing.nodes(cut.limit, mean, variance, self.level)
             point, step = _pick(log_weight + nodes.log_weight, which, nodes.point, nodes.step)
-            mean, variance = 10 ** (point + step * (jnp.exp(log_ndtr(place)) - 0.5)), 0.0
+            mean, variance = 10 ** (point + step * (jnp.exp(log_ndtr(place)) - 0.5)), 0 * point
         else:
             log_weight += passing.log_prob(cut.limit, mean, variance, self.level)
             mean, variance = _pick(log_weight, which, mean, variance)

@@ -89,8 +89,8 @@ def calibrate(
     source, notes = program, []
     if simulator is not None:
         own = isinstance(simulator, Model | Fit)
-        given = ((), {}) if own else (program.args, program.kwargs)
-        source, truth = bind(simulator, *given, truth, calibrate)
+        args, kwargs = ((), {}) if own else (program.args, program.kwargs)
+        source, truth = bind(simulator, args, kwargs, truth, calibrate)
     if truth is None and not getattr(source.function, "generative", True):
         truth = fit(source.function, seed=seed, progress=False)
         notes.append("This model cannot place objects itself, so the truths come from its fit.")
@@ -161,7 +161,7 @@ class _Runner:
         ranks = {
             label: _rank(row[0], row[1:], rng)
             for label, (row,) in quantities.items()
-            if len(row) == 1 or np.ptp(1.0 * row[len(row) > 2 :]) > 1e-13 * np.abs(row).max()
+            if len(row) == 1 or np.ptp(1.0 * row) > 1e-13 * np.abs(row).max()  # or it is fixed
         }
         return _Outcome(ranks, " ".join(result.problems))
 

@@ -127,7 +127,8 @@ def _residuals(ax: "Axes", x: np.ndarray, pit: np.ndarray, name: str) -> None:
     ax.plot(x[shown], z[shown], ".", color="0.55", markersize=3, rasterized=True)
     bins = np.array_split(np.argsort(x, kind="stable"), int(np.clip(len(z) // 20, 1, 12)))
     rows = [(np.median(x[i]), z[i].mean(), len(i) ** -0.5) for i in bins]
-    ax.errorbar(*np.transpose(rows), fmt="o", markersize=4)
+    centre, mean, error = np.transpose(rows)
+    ax.errorbar(centre, mean, error, fmt="o", markersize=4)
     if x.min() > 0 and x.max() > 30 * x.min():
         ax.set_xscale("log")
     ax.set(xlabel=literal(name), ylabel="leave-one-out residual [σ]")

@@ -164,7 +164,7 @@ class Check:
                 f"p = {self.threshold:.1g}; the lowest has {report.p_value(least)}."
             )
         if loo.parts:
-            refits = np.count_nonzero(loo.refitted)
+            refits = int(loo.refitted.sum())
             heading.append(
                 f"Cross-validation: elpd {self.elpd:.1f} ± {self.elpd_se:.1f}, with "
                 f"{self.p_loo:z.1f} effective parameters"

@@ -103,7 +103,7 @@ class Loo:
             out, held = labels == label, {}
             masks = {name: out[part] for name, part in self.parts.items()}
             for name, part in self.parts.items():
-                most = np.bincount(labels[part] + 1)[1:].max(initial=0)
+                most = int(np.bincount(labels[part] + 1)[1:].max(initial=0))
                 if self.correlated[name] and most > 1:  # padded, so that folds share their code
                     rows = np.flatnonzero(masks[name])
                     held[name] = np.pad(rows, (0, most - len(rows)), constant_values=-1)
@@ -133,7 +133,7 @@ class Loo:
     def rows(self, name: str) -> np.ndarray:
         """Return the position in the user's input of each object of a site."""
         catalog, count = self.catalogs.get(name), self.sizes[name]
-        rows = catalog.columns.rows if hasattr(catalog, "columns") else ()
+        rows = getattr(getattr(catalog, "columns", None), "rows", ())
         return np.asarray(rows) if len(rows) == count else np.arange(count)
 
     def totals(self) -> tuple[float, float, float]:

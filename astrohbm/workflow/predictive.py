@@ -136,7 +136,8 @@ def sweep(
         found = {}
         for i, name in enumerate(data_sites(program)):
             terms = Terms(trace[name], held.get(name))
-            found[name] = site = {"log_prob": terms.log_prob(), "weight": terms.weight()}
+            site: dict[str, Any] = {"log_prob": terms.log_prob(), "weight": terms.weight()}
+            found[name] = site
             site["covariates"], part = terms.covariates(), jax.random.fold_in(key, i) if i else key
             with contextlib.suppress(NotImplementedError):
                 site["cdf"] = terms.cdf()

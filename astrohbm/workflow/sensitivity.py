@@ -43,8 +43,8 @@ def sensitivities(loo: Loo) -> dict[str, Sensitivity]:
     shown = {n: draws[n][None] for n in fit if n not in lower and sites[n].size <= MAX_PARAMETERS}
 
     def sense(values: np.ndarray, log_density: np.ndarray) -> float:
-        weights = (softmax((power - 1) * log_density)[None] for power in POWERS)
-        return float(array_stats.power_scale_sense(values, *weights, *POWERS))
+        lower, upper = (softmax((power - 1) * log_density)[None] for power in POWERS)
+        return float(array_stats.power_scale_sense(values, lower, upper, *POWERS))
 
     def pull(values: np.ndarray, log_density: np.ndarray) -> float:
         z = values[0]

@@ -1,5 +1,6 @@
 """A program's data sites: finding them, replacing their values, and sweeping over draws."""
 
+import operator
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
@@ -152,8 +153,8 @@ class Sweep:
         """Yield the results for the first `count` of `draws`, stacked in NumPy batch by batch."""
         for start in range(0, count, self.batch):
             index = np.minimum(np.arange(start, start + self.batch), count - 1)
-            leaves, structure = jax.tree.flatten(self.kernel(*self._inputs(draws, index, rng)))
-            yield structure.unflatten(np.asarray(leaf)[: count - start] for leaf in leaves)
+            found = jax.tree.map(np.asarray, self.kernel(*self._inputs(draws, index, rng)))
+            yield jax.tree.map(operator.itemgetter(slice(count - start)), found)
 
     def stacked(self, draws: Mapping[str, np.ndarray], count: int, rng: np.random.Generator) -> Any:
         return jax.tree.map(lambda *parts: np.concatenate(parts), *self(draws, count, rng))

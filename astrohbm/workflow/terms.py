@@ -59,6 +59,7 @@ class Terms:
     def cdf(self) -> tuple[Array, Array]:
         """Return the chance of a value at or below each object's, and that of the value itself."""
         base, value = self.base, self.value
+        atom: Any
         if self.correlated and (self.held is not None or not self.block):
             cdf, atom = self.residuals().cdf(self.held), 0.0
         elif self.block:
@@ -118,7 +119,7 @@ class HeldOut(Wrapped):
     """
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
-        trace, total = handlers.trace(self.function).get_trace(*args, **kwargs), 0.0
+        trace, total = handlers.trace(self.function).get_trace(*args, **kwargs), jnp.zeros(())
         for name, held in self.arrays.items():
             terms = Terms(trace[name])
             if held.dtype == bool:

@@ -272,8 +272,8 @@ class Regression(Model):
         """Whether a simulated catalog has enough detections to be worth calibrating on."""
         catalog = self.catalog.with_observed(observed["measured"])
         return all(
-            np.count_nonzero(getattr(catalog, f"{axis}_axis").side == 0)
-            >= min(MIN_DETECTIONS, np.count_nonzero(self.catalog.side(axis) == 0))
+            np.sum(getattr(catalog, f"{axis}_axis").side == 0)
+            >= np.minimum(MIN_DETECTIONS, np.sum(self.catalog.side(axis) == 0))
             for axis in catalog.thresholds
         )
 
