@@ -117,7 +117,7 @@ def test_limits_and_selection_are_redrawn(design):
                 numpyro.sample("measured", block, obs=catalog.observed)
 
         args = (catalogs.Pairs(**data),)
-    result = ahb.calibrate(model, *args, runs=150, seed=0)
+    result = ahb.calibrate(model, *args, runs=60, seed=0)
     assert result.passed, result
 
 

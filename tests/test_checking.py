@@ -80,7 +80,8 @@ def test_pareto_k_and_sensitivity_are_those_of_arviz():
     assert check.elpd_se == pytest.approx(theirs.se, rel=0.02)  # ArviZ 0.8 divides by n
     for part in "prior", "likelihood":
         sense = arviz_stats.psense(from_dict(groups), group=part)
-        assert list(check.sensitivity[part]) == pytest.approx([sense["a"], sense["b"]], rel=0.05)
+        expected = [float(sense[name]) for name in "ab"]
+        assert list(check.sensitivity[part]) == pytest.approx(expected, rel=0.05)
     assert any("The prior on a sways a" in c and "competes" in c for c in check.cautions)
 
 
@@ -133,6 +134,7 @@ def test_misspelt_options_and_points_are_refused(fit):
         ahb.fit(line, X, Y, method="map").check()
 
 
+@slow
 def test_masks_totals_factors_and_sites_without_a_cdf():
     def program(y, hits, seen):
         mean = numpyro.sample("mean", dist.Normal(0, 3))

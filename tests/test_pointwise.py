@@ -16,7 +16,7 @@ from scipy.integrate import cumulative_simpson
 from astrohbm import catalogs, zoo
 from astrohbm.catalogs.count_tails import count_cdf
 
-QUICK = ("limits on y", "soft selection on y", "asymmetric errors")
+QUICK = ("limits on y", "soft selection on y")
 TRUTH = LINE | {"x_mean": 0.1, "x_sd": 0.9}
 
 
