@@ -169,9 +169,9 @@ def test_sampled_true_values_are_redrawn_and_left_out_by_refits():
     rng = np.random.default_rng(0)
     y = rng.normal(size=100)
     clean = ahb.fit(program, y, seed=0).check()
-    assert clean.passed and clean.objects["refitted"].mean() > 0.5
+    assert clean.passed and clean.objects["refitted"].all()
     assert list(clean.sensitivity.index) == ["mean", "sd"]
-    assert clean.elpd == pytest.approx(stats.norm.logpdf(y, y.mean(), y.std()).sum(), abs=12)
+    assert clean.elpd == pytest.approx(stats.norm.logpdf(y, y.mean(), y.std()).sum(), abs=6)
     peaks = ahb.fit(program, rng.normal(rng.choice([-1, 1], 100), 0.25), seed=0).check()
     assert "two-peaked" in " ".join(peaks.problems)
 

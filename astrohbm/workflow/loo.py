@@ -14,6 +14,7 @@ from ..inference import Call, Monitor, Program, Run, sample
 from ..inference.mixture import log_sum
 from ..inference.program import trace_at
 from .integration import Refined
+from .predictive import object_latents
 from .sites import Sweep, catalogs_by_site, data_sites, factors, observed_values
 from .terms import HeldOut, Terms, log_density
 
@@ -123,8 +124,6 @@ class Loo:
             yield out, held, run
             if run.problems and not self.doubts:
                 self.doubts.append(f"A refit without some objects is rough. {run.problems[0]}")
-                if folds is None:
-                    return  # the others would take as long, and fare no better
 
     def joined(self, by_site: Mapping[str, np.ndarray]) -> np.ndarray:
         parts = [by_site[name] for name in self.parts] or [np.zeros((1, 0))]
@@ -196,6 +195,10 @@ class Loo:
     def _labels(self, folds: Any, seed: int) -> np.ndarray:
         """Return each object's fold, or -1 for one that stays in every refit."""
         labels, present = np.full(len(self.weight), -1), np.flatnonzero(self.weight)
+        if folds is None and len(present) > 1 and object_latents(self.program):
+            # Each object pins its own true value, which biases its weights even at a low Pareto k.
+            folds = min(AUTOMATIC_FOLDS, len(present))
+            self.influential[:] = False
         if folds is None:
             worst = np.flatnonzero(self.influential)
             worst = worst[np.argsort(-self.pareto_k[worst], kind="stable")]
