@@ -10,6 +10,7 @@ from .workflow.calibration import calibrate
 from .workflow.comparison import compare
 from .workflow.evidence import evidence
 from .workflow.simulation import simulate
+from .zoo.detection import detection
 
 # In 32 bits, luminosities overflow and large catalogs give plausible but wrong posteriors.
 jax.config.update("jax_enable_x64", True)
@@ -23,6 +24,7 @@ __all__ = [
     "compare",
     "cosmology",
     "datasets",
+    "detection",
     "evidence",
     "fit",
     "load",

@@ -32,6 +32,7 @@ class StandardCandles(Cosmological):
 
     traced = (*Cosmological.traced, "contamination")
     plate = "supernova"
+    references: tuple[str, ...] = ("Kunz, Bassett & Hlozek 2007, if prob= is used",)
 
     def block(self, values: Mapping[str, Any]) -> Any:
         """Return the catalog's distribution at one draw."""
@@ -78,7 +79,7 @@ class StandardCandles(Cosmological):
         found = self.contamination.at(values, self.catalog.redshifts.z)
         return found | {"shifts": values.get("shifts")}
 
-    def residuals(self, fit: Fit) -> tuple[np.ndarray, np.ndarray]:
+    def residuals(self, fit: Fit) -> tuple[Any, Any]:
         """Return each object's Hubble residual and its sd, averaged over a few draws."""
         found = [self.block(values).residual(self.catalog.observed) for values in draws(fit, 32)]
         residual, variance = np.mean([np.broadcast_arrays(*pair) for pair in found], axis=0)
