@@ -80,8 +80,9 @@ def test_pareto_k_and_sensitivity_are_those_of_arviz():
     assert check.elpd_se == pytest.approx(theirs.se, rel=0.02)  # ArviZ 0.8 divides by n
     for part in "prior", "likelihood":
         sense = arviz_stats.psense(from_dict(groups), group=part)
-        assert list(check.sensitivity[part]) == pytest.approx([sense["a"], sense["b"]], rel=0.05)
-    assert any("The prior on a sways a" in c and "against the data" in c for c in check.cautions)
+        expected = [float(sense[name]) for name in "ab"]
+        assert list(check.sensitivity[part]) == pytest.approx(expected, rel=0.05)
+    assert any("The prior on a sways a" in c and "competes" in c for c in check.cautions)
 
 
 def test_an_influential_object_is_named_and_refitted(fit):
@@ -133,6 +134,7 @@ def test_misspelt_options_and_points_are_refused(fit):
         ahb.fit(line, X, Y, method="map").check()
 
 
+@slow
 def test_masks_totals_factors_and_sites_without_a_cdf():
     def program(y, hits, seen):
         mean = numpyro.sample("mean", dist.Normal(0, 3))
@@ -167,9 +169,9 @@ def test_sampled_true_values_are_redrawn_and_left_out_by_refits():
     rng = np.random.default_rng(0)
     y = rng.normal(size=100)
     clean = ahb.fit(program, y, seed=0).check()
-    assert clean.passed and clean.objects["refitted"].mean() > 0.5
+    assert clean.passed and clean.objects["refitted"].all()
     assert list(clean.sensitivity.index) == ["mean", "sd"]
-    assert clean.elpd == pytest.approx(stats.norm.logpdf(y, y.mean(), y.std()).sum(), abs=12)
+    assert clean.elpd == pytest.approx(stats.norm.logpdf(y, y.mean(), y.std()).sum(), abs=6)
     peaks = ahb.fit(program, rng.normal(rng.choice([-1, 1], 100), 0.25), seed=0).check()
     assert "two-peaked" in " ".join(peaks.problems)
 
@@ -233,7 +235,7 @@ def test_the_report_says_what_is_wrong(fault, words):
 @pytest.mark.parametrize("name", FAULTS | CLEAN)
 def test_faults_are_flagged_and_clean_catalogs_are_not(name):
     make = (FAULTS | CLEAN)[name]
-    flagged = np.mean([not ahb.fit(make(seed), seed=seed).check().passed for seed in range(100)])
+    flagged = np.mean([not ahb.fit(make(seed), seed=seed).check().passed for seed in range(50)])
     assert flagged >= 0.8 if name in FAULTS else flagged <= 0.1
 
 

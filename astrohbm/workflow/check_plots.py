@@ -78,7 +78,7 @@ def catalogs(ax: "Axes", column: "Column", name: str) -> None:
     ax.plot(column.observed, share, color="black", label="observed")
     ends = np.quantile(simulated[:, 0], 0.25), np.quantile(simulated[:, -1], 0.75)
     low, high = min(ends[0], column.observed[0]), max(ends[1], column.observed[-1])
-    if low > 0 and high > 100 * np.median(column.observed):
+    if low > 0 and high > 20 * np.median(column.observed):
         ax.set_xscale("log")
     elif low < high:
         ax.set_xlim(low - (high - low) / 20, high + (high - low) / 20)
@@ -127,7 +127,8 @@ def _residuals(ax: "Axes", x: np.ndarray, pit: np.ndarray, name: str) -> None:
     ax.plot(x[shown], z[shown], ".", color="0.55", markersize=3, rasterized=True)
     bins = np.array_split(np.argsort(x, kind="stable"), int(np.clip(len(z) // 20, 1, 12)))
     rows = [(np.median(x[i]), z[i].mean(), len(i) ** -0.5) for i in bins]
-    ax.errorbar(*np.transpose(rows), fmt="o", markersize=4)
+    centre, mean, error = np.transpose(rows)
+    ax.errorbar(centre, mean, error, fmt="o", markersize=4)
     if x.min() > 0 and x.max() > 30 * x.min():
         ax.set_xscale("log")
     ax.set(xlabel=literal(name), ylabel="leave-one-out residual [σ]")

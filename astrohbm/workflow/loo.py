@@ -14,6 +14,7 @@ from ..inference import Call, Monitor, Program, Run, sample
 from ..inference.mixture import log_sum
 from ..inference.program import trace_at
 from .integration import Refined
+from .predictive import object_latents
 from .sites import Sweep, catalogs_by_site, data_sites, factors, observed_values
 from .terms import HeldOut, Terms, log_density
 
@@ -51,13 +52,12 @@ class Loo:
         The `factor` sites that vary, and belong to no object.
     """
 
-    def __init__(self, fit: "Fit") -> None:
+    def __init__(self, fit: "Fit", rng: np.random.Generator) -> None:
         if fit.is_point:
             raise ValueError("This needs draws, and a MAP fit is one point. Leave method out.")
-        self.fit, self.program = fit, fit.program
+        self.fit, self.program, self.rng = fit, fit.program, rng
         self.observed = observed_values(self.program)
         self.catalogs = catalogs_by_site(self.program, self.observed)
-        self.rng = np.random.default_rng([fit.seed, 2])
         self.doubts: list[str] = []
         size = max(1, sum(map(len, map(np.atleast_1d, self.observed.values()))))
         self.index = fit.run.spaced(int(np.clip(MAX_WORK / size, MIN_DRAWS, MAX_DRAWS)))
@@ -94,17 +94,17 @@ class Loo:
         self.factors = [name for name, extra in extras.items() if np.ptp(extra) > 1e-6]
         self.dependent = {name: np.ptp(shape) > 0 for name, shape in shapes.items()}
 
-    def refits(self, folds: Any) -> Iterator[tuple[np.ndarray, Any, Run]]:
+    def refits(self, folds: Any, seed: int) -> Iterator[tuple[np.ndarray, Any, Run]]:
         """Replace importance sampling by refits, and yield what each has done.
 
         That is who was left out; any correlated ones among them, as `Terms` lists them; and draws.
         """
-        labels = self._labels(folds)
+        labels = self._labels(folds, seed)
         for label in range(labels.max(initial=-1) + 1):
             out, held = labels == label, {}
             masks = {name: out[part] for name, part in self.parts.items()}
             for name, part in self.parts.items():
-                most = np.bincount(labels[part] + 1)[1:].max(initial=0)
+                most = int(np.bincount(labels[part] + 1)[1:].max(initial=0))
                 if self.correlated[name] and most > 1:  # padded, so that folds share their code
                     rows = np.flatnonzero(masks[name])
                     held[name] = np.pad(rows, (0, most - len(rows)), constant_values=-1)
@@ -124,8 +124,6 @@ class Loo:
             yield out, held, run
             if run.problems and not self.doubts:
                 self.doubts.append(f"A refit without some objects is rough. {run.problems[0]}")
-                if folds is None:
-                    return  # the others would take as long, and fare no better
 
     def joined(self, by_site: Mapping[str, np.ndarray]) -> np.ndarray:
         parts = [by_site[name] for name in self.parts] or [np.zeros((1, 0))]
@@ -134,7 +132,7 @@ class Loo:
     def rows(self, name: str) -> np.ndarray:
         """Return the position in the user's input of each object of a site."""
         catalog, count = self.catalogs.get(name), self.sizes[name]
-        rows = catalog.columns.rows if hasattr(catalog, "columns") else ()
+        rows = getattr(getattr(catalog, "columns", None), "rows", ())
         return np.asarray(rows) if len(rows) == count else np.arange(count)
 
     def totals(self) -> tuple[float, float, float]:
@@ -194,9 +192,13 @@ class Loo:
         self.max_k = min(0.7, 1 - 1 / np.log10(max(count, 10)))
         self.influential = (self.pareto_k > self.max_k) & (rough > UNEVEN)
 
-    def _labels(self, folds: Any) -> np.ndarray:
+    def _labels(self, folds: Any, seed: int) -> np.ndarray:
         """Return each object's fold, or -1 for one that stays in every refit."""
         labels, present = np.full(len(self.weight), -1), np.flatnonzero(self.weight)
+        if folds is None and len(present) > 1 and object_latents(self.program):
+            # Each object pins its own true value, which biases its weights even at a low Pareto k.
+            folds = min(AUTOMATIC_FOLDS, len(present))
+            self.influential[:] = False
         if folds is None:
             worst = np.flatnonzero(self.influential)
             worst = worst[np.argsort(-self.pareto_k[worst], kind="stable")]
@@ -211,7 +213,8 @@ class Loo:
                     f"a label for each; got {folds!r}."
                 )
             if folds:
-                labels[self.rng.permutation(present)] = np.arange(len(present)) % folds
+                shuffled = np.random.default_rng(seed).permutation(present)
+                labels[shuffled] = np.arange(len(present)) % folds
         else:
             labels = self._given_labels(np.asarray(folds))
         return labels if self.program.names("latent") else np.full_like(labels, -1)

@@ -43,8 +43,8 @@ def sensitivities(loo: Loo) -> dict[str, Sensitivity]:
     shown = {n: draws[n][None] for n in fit if n not in lower and sites[n].size <= MAX_PARAMETERS}
 
     def sense(values: np.ndarray, log_density: np.ndarray) -> float:
-        weights = (softmax((power - 1) * log_density)[None] for power in POWERS)
-        return float(array_stats.power_scale_sense(values, *weights, *POWERS))
+        lower, upper = (softmax((power - 1) * log_density)[None] for power in POWERS)
+        return float(array_stats.power_scale_sense(values, lower, upper, *POWERS))
 
     def pull(values: np.ndarray, log_density: np.ndarray) -> float:
         z = values[0]
@@ -73,7 +73,7 @@ def describe(found: dict[str, Sensitivity]) -> list[str]:
         f"The prior on {source} sways {', '.join(labels[:6])}{' and others' * (len(labels) > 6)} "
         f"(sensitivity {max(found[label].prior for label in labels):.2f}, over {THRESHOLD}): "
         + (
-            "it pulls against the data."
+            "it competes with the data, and may conflict with them."
             if any(found[label].likelihood > THRESHOLD for label in labels)
             else "the data add little to it."
         )
