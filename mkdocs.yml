@@ -1,0 +1,94 @@
+# `mkdocs build` writes the manual to dist/manual, and fails on any warning.
+site_name: astrohbm
+site_description: Hierarchical Bayesian models for astronomers
+site_dir: dist/manual
+strict: true
+use_directory_urls: false
+hooks: [docs/site/hook.py]
+exclude_docs: |
+  /site/*.py
+  /figures/*.py
+  __pycache__/
+watch: [astrohbm, models, notebooks, README.md]
+extra_css: [site/manual.css]
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false # web fonts would come from another host
+  icon:
+    logo: material/telescope
+  features: [navigation.sections, navigation.footer, content.code.copy, search.highlight]
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+      toggle: { icon: material/weather-night, name: Dark theme }
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+      toggle: { icon: material/weather-sunny, name: Light theme }
+
+markdown_extensions:
+  - toc: { permalink: true, toc_depth: 3 }
+  - pymdownx.arithmatex: { generic: true }
+  - pymdownx.highlight
+  - pymdownx.superfences
+
+plugins:
+  - search:
+      separator: '[\s\-,:!=\[\]()"`/]+|\.(?!\d)' # so that "members" finds fit.members()
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            docstring_style: numpy
+            docstring_section_style: list
+            filters: public
+            heading_level: 3
+            merge_init_into_class: true
+            separate_signature: true
+            show_root_full_path: false
+            show_root_toc_entry: false
+            show_source: false
+
+nav:
+  - Start:
+      - Overview: index.md
+      - install.md
+      - choosing.md
+      - fitting.md
+      - troubleshooting.md
+  - Models:
+      - counts.md
+      - detection.md
+      - regression.md
+      - related-regressions.md
+      - populations.md
+      - laws.md
+      - catalogs.md
+      - beams.md
+      - cosmology.md
+      - supernovae.md
+      - templates.md
+  - Results:
+      - evidence.md
+      - paper.md
+      - citing.md
+  - Notebooks: [] # filled by the hook
+  - Data:
+      - tables.md
+      - datasets.md
+      - files.md
+      - limits.md
+  - Reference:
+      - api.md
+      - engine.md
+      - validation.md
+      - benchmarks.md
+      - linmix-and-roxy.md
+      - contributing.md
