@@ -1,4 +1,4 @@
-"""The manual keeps up with the code. `mkdocs build` checks its links and equations."""
+"""The manual keeps up with the code. docs/site/build.py checks its links and equations."""
 
 import ast
 import re

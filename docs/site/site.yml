@@ -1,25 +1,12 @@
-# `mkdocs build` writes the manual to dist/manual, and fails on any warning.
+# Zensical's settings. Paths are from dist/, where build.py gathers the sources.
 site_name: astrohbm
 site_description: Hierarchical Bayesian models for astronomers
-site_dir: dist/manual
-strict: true
+docs_dir: manual_sources
+site_dir: manual
 use_directory_urls: false
-hooks: [docs/site/hook.py]
-exclude_docs: |
-  /site/*.py
-  /figures/*.py
-  __pycache__/
-watch: [astrohbm, models, notebooks, README.md]
 extra_css: [site/manual.css]
 
-validation:
-  omitted_files: warn
-  absolute_links: warn
-  unrecognized_links: warn
-  anchors: warn
-
 theme:
-  name: material
   font: false # web fonts would come from another host
   icon:
     logo: material/telescope
@@ -34,17 +21,16 @@ theme:
 
 markdown_extensions:
   - toc: { permalink: true, toc_depth: 3 }
-  - pymdownx.arithmatex: { generic: true }
+  - tables
   - pymdownx.highlight
   - pymdownx.superfences
 
 plugins:
-  - search:
-      separator: '[\s\-,:!=\[\]()"`/]+|\.(?!\d)' # so that "members" finds fit.members()
+  - search
   - mkdocstrings:
       handlers:
         python:
-          paths: [.]
+          paths: [..]
           options:
             docstring_style: numpy
             docstring_section_style: list
@@ -79,7 +65,7 @@ nav:
       - evidence.md
       - paper.md
       - citing.md
-  - Notebooks: [] # filled by the hook
+  - Notebooks: [] # filled by build.py
   - Data:
       - tables.md
       - datasets.md
