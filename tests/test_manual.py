@@ -27,7 +27,9 @@ def test_quoted_messages_are_in_the_source():
             if isinstance(node, ast.Constant) and node not in docstrings
         ]
     cells = re.findall(r"^\| (`.*?) \|", page("troubleshooting.md"), re.MULTILINE)
-    fragments = [part.strip() for cell in cells for part in "…".join(cell.split("`")[1::2]).split("…")]
+    fragments = [
+        part.strip() for cell in cells for part in "…".join(cell.split("`")[1::2]).split("…")
+    ]
     source = "\n".join(strings)
     assert len(cells) > 40
     assert [fragment for fragment in fragments if fragment not in source] == []

@@ -117,6 +117,7 @@ def mathml(latex, inline, name):
     result = convert(latex, display="inline" if inline else "block")
     if unknown := re.findall(r"\\[A-Za-z]+", result):
         sys.exit(f"{name} has LaTeX that cannot be rendered: {', '.join(unknown)}")
+    result = result.replace("<mi>&#x0007E;</mi>", "<mo>∼</mo>")  # space \sim as a relation
     result = re.sub(r"[_*\[|\n]", lambda mark: f"&#{ord(mark[0])};", result)  # not Markdown's
     if inline:  # Markdown takes <math> at the start of a line for a paragraph of its own
         return f"<span>{result}</span>"

@@ -32,8 +32,9 @@ plugins:
         python:
           paths: [..]
           options:
-            docstring_style: numpy
-            docstring_section_style: list
+            docstring_style: null
+            extensions: [../docs/site/docstrings.py]
+            line_length: 88
             filters: public
             heading_level: 3
             merge_init_into_class: true
