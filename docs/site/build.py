@@ -37,8 +37,9 @@ def main():
     for folder in (sources, site):
         shutil.rmtree(folder, ignore_errors=True)
 
-    pages, notebooks, readme = names("docs/*.md"), names("notebooks/*.ipynb"), read("README.md")
-    notebooks.sort(key=lambda name: readme.index(name) if name in readme else len(readme))
+    pages, index = names("docs/*.md"), names("notebooks/README.md")
+    order = "".join(map(read, index))
+    notebooks = index + sorted(names("notebooks/*.ipynb"), key=lambda n: order.find(Path(n).name))
     section = next(entry for entry in config["nav"] if "Notebooks" in entry)
     section["Notebooks"] = [address(name) for name in notebooks]
     if unlisted := [name for name in pages if f"'{address(name)}'" not in str(config["nav"])]:
