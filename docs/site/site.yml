@@ -63,6 +63,9 @@ nav:
       - supernovae.md
       - templates.md
   - Results:
+      - checking.md
+      - calibration.md
+      - comparing.md
       - evidence.md
       - paper.md
       - citing.md
