@@ -37,7 +37,10 @@ def test_every_zoo_model_has_an_example():
 
 def test_recovers_the_truth_with_a_verdict_that_arviz_confirms(example):
     _, truth, fit = example
-    assert fit.converged and not fit.warnings
+    # That example's errors differ between the axes, which biases an orthogonal slope.
+    expected = ["not round"] * isinstance(fit.model, zoo.OrthogonalRegression)
+    assert fit.converged and len(fit.warnings) == len(expected), fit.warnings
+    assert all(words in warning for words, warning in zip(expected, fit.warnings, strict=True))
     for name, value in truth.items():
         assert abs(fit[name].mean() - value) < 3.5 * fit[name].std()
     theirs = arviz_stats.summary(fit.idata, var_names=fit.keys(), round_to="none")
@@ -109,6 +112,7 @@ def test_plain_numpyro_runs_the_model(example):
         assert draws[name].mean() == pytest.approx(fit[name].mean(), abs=0.5 * fit[name].std())
 
 
+@pytest.mark.slow
 def test_numpyro_works_with_its_own_defaults():
     model = zoo.Regression(**pairs(N))
     mcmc = MCMC(NUTS(model), num_warmup=200, num_samples=200, progress_bar=False)

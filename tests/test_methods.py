@@ -75,6 +75,7 @@ def test_smc_has_the_tails_of_a_curved_ridge():
     assert_quantiles(fit["a"], grid_cdf(grid, curved_density(grid)), 10000)
 
 
+@pytest.mark.slow
 def test_smc_adds_gradients_in_many_dimensions():
     program, counts = case("histogram, 50")
     fit = ahb.fit(program, counts, seed=0, method="smc")

@@ -373,5 +373,5 @@ def test_an_efficiency_that_ignores_the_noise_draws_a_warning():
         for function in (lambda x: ndtr(x - 3), lambda x: ndtr(10 * (x - 3)))
     )
     within(right, {"index": -2.5})
-    assert "where the efficiency says" in wrong.warnings[0]
+    assert "where the efficiency says" in str(wrong.warnings), wrong.warnings
     assert "efficiency" not in str(right.warnings)

@@ -91,6 +91,7 @@ def test_fundamental_plane():
     check(fit, "scatter", 0.088, 0.001, within=0.7, errors_within=0.5)  # published to one digit
 
 
+@pytest.mark.slow
 def test_m_sigma_with_limits_matches_the_latent_model():
     data = datasets.m_sigma()
     x, y, x_err, y_err, upper = (data[key] for key in ("x", "y", "x_err", "y_err", "upper"))
@@ -119,6 +120,7 @@ def test_m_sigma_with_limits_matches_the_latent_model():
     assert_same_posterior(default, {k: draws[k] for k in list(priors)[:3]}, slack=0.3)
 
 
+@pytest.mark.slow
 def test_hubble_residuals_by_group():
     data = datasets.hubble_residuals()
     fit = ahb.fit(zoo.Regression(**data), seed=0)

@@ -278,6 +278,7 @@ def test_groups_are_recovered_and_predicted():
         fit.predict([0.0], group=["z"])
 
 
+@pytest.mark.slow
 def test_groups_selection_limits_and_outliers_together():
     data = pairs(300) | {"group": np.arange(300.0) % 5}
     data = censored(subset(data, data["x"] > -1), 0.6)

@@ -5,7 +5,6 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
-from jax.scipy.special import log_ndtr, ndtr
 
 import astrohbm as ahb
 from astrohbm import catalogs, populations, selection
@@ -101,47 +100,18 @@ def test_point_process_with_a_known_completeness_curve():
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(
-    strict=True, raises=AttributeError, reason="A selection cannot take a sampled parameter."
-)
 def test_point_process_with_a_free_completeness_flux():
-    def model(catalog):
-        index = numpyro.sample("index", dist.Normal(-2.0, 2.0))
-        half = numpyro.sample("half", dist.Uniform(3.0, 12.0))
-        detected = numpyro.sample("detected", dist.LogUniform(1.0, 1e8))
-        survey = catalogs.Survey(catalog, selection.Threshold(half, err=1.0, softness=SOFTNESS))
-        catalogs.observe(survey, populations.PowerLaw(LOW, HIGH, index=index), detected=detected)
-
-    true, flux = incomplete_catalog()
-
-    fit = ahb.fit(model, catalogs.Gaussian(flux, 1.0), seed=0)
-    assert_recovered(fit, index=-2.5, half=HALF, total=4000)
-    assert_members_cover(fit, "value", true)
-    assert fit.check().passed
-
-
-@pytest.mark.slow
-def test_point_process_with_a_free_completeness_flux_written_by_hand():
-    """The survey is given no selection, so its simulations, and hence `check`, lack the cut."""
-
     def model(survey):
         index = numpyro.sample("index", dist.Normal(-2.0, 2.0))
         half = numpyro.sample("half", dist.Uniform(3.0, 12.0))
         detected = numpyro.sample("detected", dist.LogUniform(1.0, 1e8))
-        law = populations.PowerLaw(LOW, HIGH, index=index)
-        catalogs.observe(survey, law)
-
-        x = np.geomspace(LOW, HIGH, 400)
-        efficiency = ndtr((x - half) / np.hypot(1.0, SOFTNESS))
-        share = jnp.trapezoid(x * jnp.exp(law.log_prob(x)) * efficiency, np.log(x))
-        # The chance of keeping each measured value depends on `half`, so it is no constant.
-        log_kept = log_ndtr((survey.observed - half) / SOFTNESS)
-        numpyro.factor("selection", jnp.sum(log_kept - jnp.log(share)))
-        numpyro.sample("count", dist.Poisson(detected), obs=len(survey))
-        numpyro.deterministic("total", detected / share)
+        survey = survey.with_threshold(half, SOFTNESS)
+        catalogs.observe(survey, populations.PowerLaw(LOW, HIGH, index=index), detected=detected)
 
     true, flux = incomplete_catalog()
 
-    fit = ahb.fit(model, catalogs.Survey(catalogs.Gaussian(flux, 1.0)), seed=0)
+    cut = selection.Threshold(3.0, err=1.0, softness=SOFTNESS)
+    fit = ahb.fit(model, catalogs.Survey(catalogs.Gaussian(flux, 1.0), cut), seed=0)
     assert_recovered(fit, index=-2.5, half=HALF, total=4000)
     assert_members_cover(fit, "value", true)
+    assert fit.check().passed

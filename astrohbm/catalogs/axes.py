@@ -11,9 +11,10 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import gammaln
 
+from .._math import log_total
 from .._tree import Tree
 from . import gamma_poisson as gp
-from .normal import LOG_2PI, log_ndtr, log_total
+from .normal import LOG_2PI, log_ndtr
 
 FAR = 1e100  # the open end of an interval
 LN10 = float(np.log(10))

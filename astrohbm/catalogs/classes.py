@@ -13,9 +13,10 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import ndtr
 
+from .._math import log_total
 from ..tables import Columns
 from .base import Marginal
-from .normal import LOG_2PI, log_total
+from .normal import LOG_2PI
 from .tails import Limit, log_mills, positive_moments
 
 LOG_ZERO = -1e30  # an impossible class; unlike -inf, it has finite gradients

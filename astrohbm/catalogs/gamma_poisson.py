@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .normal import log_total
+from .._math import log_total
 
 MAX_SHAPE = 1e14
 TINY = 1e-100  # stands for a mean of zero, keeping logarithms and their gradients finite

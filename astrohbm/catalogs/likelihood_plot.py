@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
+from .._figures import literal, shown_once
 from ..populations import Custom
-from ..tables import literal
 from .integrals.posteriors import posteriors
 from .integrals.rows import Sampled
 
@@ -28,9 +28,12 @@ def plot(catalog: "Likelihoods", ax: "Axes | None", dimension: int, most: int) -
     shown = catalog[:most]
     values, errors = shown.estimates()
     low, high = np.nanmin(values - 4 * errors, axis=0), np.nanmax(values + 4 * errors, axis=0)
+    low = np.where(np.array(catalog.member_names) == "flux", np.maximum(low, 0), low)  # of counts
     margin = 0.03 * np.where(high > low, high - low, np.abs(high) + 1e-100)
     # Under a flat population, each posterior is the likelihood.
-    flat = Custom(lambda *_: 0.0, low - margin, high + margin, normalised=True)
+    flat = Custom(
+        lambda *_: 0.0, np.where(low == 0, 0, low - margin), high + margin, normalised=True
+    )
     kinds = shown.kinds()
     for kind in np.unique(kinds):
         rows: Any = shown[kinds == kind].rows()
@@ -52,4 +55,4 @@ def plot(catalog: "Likelihoods", ax: "Axes | None", dimension: int, most: int) -
                 ax.plot((x[1:] + x[:-1])[wide] / 2, density / density.max(), lw=1.2)
     label = literal(catalog.labels[dimension], catalog.units[dimension])
     ax.set(xlabel=label, ylabel="likelihood / its peak", ylim=(0, 1.05))
-    return ax.get_figure(root=True)  # type: ignore[return-value]
+    return shown_once(ax.get_figure(root=True))

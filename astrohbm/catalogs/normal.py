@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve, solve_triangular
-from jax.scipy.special import logsumexp
 
 LOG_2PI = float(np.log(2 * np.pi))
 Vector = list[Any]
@@ -34,14 +33,6 @@ def _log_ndtr_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array,
     (z,), value = primals, log_ndtr(*primals)
     slope = jnp.where(z < -1e4, -z, jnp.exp(-0.5 * (z * z + LOG_2PI) - value))
     return value, slope * tangents[0]
-
-
-def log_total(log_terms: Array, axes: int) -> Array:
-    """Return ln Σ exp over the first `axes` axes."""
-    terms = log_terms.reshape(-1, *log_terms.shape[axes:])
-    # The barrier has the terms computed once, for both their maximum and their sum. It also keeps
-    # XLA's default CPU fusion from a fault that gives NaN (JAX 0.12).
-    return terms[0] if len(terms) == 1 else logsumexp(lax.optimization_barrier(terms), axis=0)
 
 
 def dot(u: Vector, v: Vector) -> Any:

@@ -33,11 +33,11 @@ class Orthogonal(Marginal):
         super().__init__((len(catalog),), catalog.observed.shape[1:], validate_args=False)
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
-        variance = self._variance
+        variance = self.variance()
         return -0.5 * (self._distance(value) ** 2 / variance + jnp.log(variance) + LOG_2PI)
 
     def cdf(self, value: Any) -> Array:
-        return jnp.exp(log_ndtr(self._distance(value) / jnp.sqrt(self._variance)))
+        return jnp.exp(log_ndtr(self._distance(value) / jnp.sqrt(self.variance())))
 
     def covariates(self, value: Array) -> dict[str, Array]:
         """Return places along the plane, which unlike the measured x are free of the distance."""
@@ -50,13 +50,13 @@ class Orthogonal(Marginal):
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         """Redraw each object's distance from the plane, keeping its place along it."""
         observed = self.catalog.observed
-        distance = jnp.sqrt(self._variance) * jax.random.normal(
+        distance = jnp.sqrt(self.variance()) * jax.random.normal(
             key, sample_shape + self.batch_shape
         )
         return observed + (distance - self._distance(observed))[..., None] * self._away
 
     def posterior(self, value: Array) -> dict[str, Any]:
-        noise, distance, variance = self._noise, self._distance(value), self._variance
+        noise, distance, variance = self._noise, self._distance(value), self.variance()
         found = {}
         for i, name in enumerate([*self.catalog.x_names, "y"]):
             lever = dot(noise[i], self._normal)
@@ -71,7 +71,7 @@ class Orthogonal(Marginal):
         vector = (
             [-slope, np.ones(())] if size == 1 else [*(-slope[i] for i in range(size)), np.ones(())]
         )
-        length = jnp.sqrt(dot(vector, vector))
+        length = dot(vector, vector) ** 0.5
         return [entry / length for entry in vector]
 
     @property
@@ -90,10 +90,10 @@ class Orthogonal(Marginal):
             dot(row, normal) + self.scatter**2 * n
             for row, n in zip(self._noise, normal, strict=True)
         )
-        return jnp.stack(jnp.broadcast_arrays(*(part / self._variance for part in parts)), -1)
+        return jnp.stack(jnp.broadcast_arrays(*(part / self.variance() for part in parts)), -1)
 
-    @property
-    def _variance(self) -> Array:
+    def variance(self) -> Array:
+        """Return that of each distance from the plane. It is in NumPy if the line is."""
         normal = self._normal
         return self.scatter**2 + dot(normal, [dot(row, normal) for row in self._noise])
 

@@ -19,13 +19,14 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array, lax
 
+from .._math import log_total
 from ..populations import Relation
 from .axes import Axis, Counted, Measured
 from .base import Marginal
 from .errors import errors_matter
 from .gamma_counts import gamma_parameters, given_off_counts, log_off_counts
 from .members import NormalMixture
-from .normal import LOG_2PI, Conditioned, Unconditioned, Vector, dot, log_ndtr, log_total
+from .normal import LOG_2PI, Conditioned, Unconditioned, Vector, dot, log_ndtr
 from .replicas import Replica
 from .response import Response
 

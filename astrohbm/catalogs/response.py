@@ -8,8 +8,9 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import ndtri
 
+from .._math import log_total
 from .axes import Axis, Beyond, Measured, unit_rule
-from .normal import LOG_2PI, log_ndtr, log_total
+from .normal import LOG_2PI, log_ndtr
 
 if TYPE_CHECKING:
     from .related import Cut, Joint

@@ -216,7 +216,8 @@ class Survey(Catalog):
         soft = self.detectability and self.detectability.soft
         if soft is None or not len(self):
             return np.zeros(())
-        found = jax.jit(Noisy.log_likelihood)(soft, self.cut_values(self.observed))
+        with jax.ensure_compile_time_eval():  # a program may hold the survey as a constant
+            found = jax.jit(Noisy.log_likelihood)(soft, self.cut_values(self.observed))
         return np.asarray(np.sum(np.asarray(found)))
 
     def _suited(self, law: Law) -> Law:

@@ -57,16 +57,19 @@ def m_sigma() -> Dataset:
     table = files.table(name, missing_values=[-1234])
     table = table[table["SELECTED"] == 1]
     upper = np.asarray(table["UPPERLIMIT"] == 1)
+    listed = np.asarray(table["DSIG"])
+    x_err = np.where(listed > 0.4, 10 ** (listed - table["SIG"]) / np.log(10), listed)
     rows = {
         "x": table["SIG"] - np.log10(200),
         "y": np.where(table["MBH"] == 0, table["DMBH"], table["MBH"]),
-        "x_err": table["DSIG"],
+        "x_err": x_err,
         "y_err": np.where(upper, 0, table["DMBH"] / table["CONFLEVEL"]),
         "upper": upper,
     }
     notes = [
         "x is log10(σ / 200 km/s) and y is log10 solar masses. Errors are rescaled to 1σ.",
         "Five limits with MBH = 0 are taken from DMBH.",
+        "Fourteen values of DSIG over 0.4 are read as log10 of an error in km/s.",
     ]
     return Dataset("M-σ", "Sasseville et al. (arXiv:2411.07242)", table, rows, notes=notes)
 

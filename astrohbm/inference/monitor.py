@@ -4,11 +4,10 @@ import os
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self, TypeVar
-
-from tqdm.auto import tqdm
 
 T = TypeVar("T")
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -91,6 +90,8 @@ class Monitor:
             self._done += count
             if self._bar is None and self.seconds >= self._bar_after:
                 label, total = self._stage
+                with warnings.catch_warnings(action="ignore"):  # of a notebook without widgets
+                    from tqdm.auto import tqdm
                 self._bar = tqdm(desc=label, total=total or None, leave=False, unit="")
             if self._bar is not None:
                 self._bar.update(self._done - self._bar.n)

@@ -102,7 +102,7 @@ class Composite(Law):
 class Mixture(Composite):
     """A sum of laws. `weights` are their shares of the population before any selection.
 
-    By default, neighbouring parts that nothing tells apart are kept in increasing order of location.
+    By default, neighbouring parts that nothing tells apart are kept in order of location.
     """
 
     normalised, vectors = True, ("weights",)
@@ -205,8 +205,8 @@ class Product(Composite):
 
 
 def _exchangeable(first: Law, second: Law) -> bool:
-    """Whether two parts could swap places, with nothing fixed or given a prior to tell them apart."""
-    if jax.tree.structure(first) != jax.tree.structure(second):
+    """Whether two parts could swap places, with no fixed value or prior to tell them apart."""
+    if jax.tree.structure(first) != jax.tree.structure(second):  # type: ignore[operator]
         return False
     pairs = zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True)
     return all(np.array_equal(a, b) for a, b in pairs)

@@ -147,7 +147,8 @@ class FromNumPyro(Standard):
             if found.batch_shape or found.event_dim > 1:
                 raise ValueError(
                     f"The population has shape {found.shape()}; it must be one distribution of "
-                    "numbers or vectors. Use .to_event(1) for independent dimensions."
+                    "numbers or vectors. Use .to_event(1) for independent dimensions; for a law "
+                    "that differs by object, make that property a dimension of a Custom law."
                 )
             shapes.append(found.event_shape)
 

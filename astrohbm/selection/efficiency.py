@@ -128,7 +128,9 @@ class Efficiency:
 def _averaged(completeness: Efficiency, err: Any) -> Callable[[Any], Any]:
     """Return the chance of detection at a true value, from that at a measured one."""
     function = completeness.function
-    plain = isinstance(err, numbers.Real) and 0 <= err < np.inf and not any(completeness.units)
+    plain = (
+        isinstance(err, numbers.Real) and 0 <= float(err) < np.inf and not any(completeness.units)
+    )
     if not plain or (function is None and (completeness.binned or len(completeness.grids) > 1)):
         raise ValueError(
             "err= is one plain number in the catalog's units, for a function or an interpolated "

@@ -3,12 +3,11 @@
 from .columns import Columns
 from .read import read_table
 from .units import plain_covariance, quotient
-from .values import list_rows, literal, unknown
+from .values import list_rows, unknown
 
 __all__ = [
     "Columns",
     "list_rows",
-    "literal",
     "plain_covariance",
     "quotient",
     "read_table",

@@ -30,11 +30,6 @@ def unknown(kind: str, name: Any, valid: Iterable[Any]) -> str:
     return f"There is no {kind} {name!r}.{hint} Valid names: {', '.join(names[:100])}{more}."
 
 
-def literal(label: str, unit: Any = None) -> str:
-    """Return an axis label that Matplotlib shows as typed, not as mathematics."""
-    return (f"{label} [{unit}]" if unit else label).replace("$", r"\$")
-
-
 def look_up(data: Any, name: str) -> Any:
     """Return column `name` of a Table, DataFrame, record array or mapping, in any letter case."""
     if data is None:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .._figures import literal, shown_once
 from . import discrepancy, sensitivity
-from .plots import _once, literal
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,7 +32,7 @@ def figure_of(panels: list[Panel]) -> "Figure":
     figure = plt.figure(figsize=(3.7 * columns, 2.9 * rows), layout="constrained")
     for i, panel in enumerate(panels):
         panel(figure.add_subplot(rows, columns, i + 1))
-    return _once(figure)
+    return shown_once(figure)
 
 
 def plot_check(check: "Check") -> "Figure":

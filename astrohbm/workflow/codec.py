@@ -47,12 +47,13 @@ class Codec:
             return {type(value).__name__: [self.encode(item) for item in value]}
         if type(value) is dict and all(type(key) is str for key in value):
             return {"dict": {key: self.encode(item) for key, item in value.items()}}
-        if self.classes.get(type(value).__name__) is not type(value):
+        names = [name for name, kind in self.classes.items() if kind is type(value)]
+        if not names:
             if isinstance(value, dist.Distribution):
                 return self._encode_distribution(value)
             raise NotPlainError
         node = {
-            "class": type(value).__name__,
+            "class": names[0],
             "arguments": self.encode(cast(Any, value).arguments()),
         }
         if (columns := _columns(value)) is not None:

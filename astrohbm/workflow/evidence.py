@@ -41,7 +41,9 @@ class Evidence:
         return "\n".join([f"ln Z = {value} ± {error}", *self.problems])
 
 
-def evidence(fit: Fit, *, seed: int | None = None, max_seconds: float = 900) -> Evidence:
+def evidence(
+    fit: Fit, *, seed: int | None = None, max_seconds: float = 900, progress: bool | None = None
+) -> Evidence:
     """Return the log evidence of a fitted model, by bridge sampling.
 
     Parameters
@@ -52,6 +54,8 @@ def evidence(fit: Fit, *, seed: int | None = None, max_seconds: float = 900) -> 
         By default the fit's, so that a fit always gives the same answer.
     max_seconds : float
         Stop drawing after this long.
+    progress : bool, optional
+        As for `fit`.
 
     Returns
     -------
@@ -75,7 +79,7 @@ def evidence(fit: Fit, *, seed: int | None = None, max_seconds: float = 900) -> 
             "Default priors that are scaled from the data make the evidence meaningless. "
             + " ".join(remedies[not named :])
         )
-    return log_evidence(fit, seed=seed, max_seconds=max_seconds)
+    return log_evidence(fit, seed=seed, max_seconds=max_seconds, progress=progress)
 
 
 def scaled_priors(fit: Fit) -> dict[str, Prior]:
@@ -86,7 +90,9 @@ def scaled_priors(fit: Fit) -> dict[str, Prior]:
     return {n: p for n, p in priors.items() if isinstance(p, Prior) and not p.absolute}
 
 
-def log_evidence(fit: Fit, *, seed: int | None = None, max_seconds: float = 900) -> Evidence:
+def log_evidence(
+    fit: Fit, *, seed: int | None = None, max_seconds: float = 900, progress: bool | None = None
+) -> Evidence:
     """As `evidence`, but accepting scaled priors, which cancel between models that share them."""
     program = fit.program
     seed = fit.seed if seed is None else seed
@@ -98,7 +104,7 @@ def log_evidence(fit: Fit, *, seed: int | None = None, max_seconds: float = 900)
         )
     log_mass, mass_error = log_prior_mass(program, seed)
     rng = np.random.default_rng([seed, 1])  # not the stream that made the draws
-    with Monitor(max_seconds, progress=None) as monitor:
+    with Monitor(max_seconds, progress) as monitor:
         target = Target(program, monitor)
         if target.size > MAX_SIZE:
             raise ValueError(

@@ -34,6 +34,8 @@ def table(fit: "Fit", names: Sequence[str] | None, prob: float, interval: str) -
     shown, sites = card.named_labels(fit), [label.partition("[")[0] for label in summary.index]
     columns = {"parameter": shown, "unit": [fit.units.get(site, "") for site in sites]}
     found = Table(columns | {name: column.to_numpy() for name, column in summary.items()})
+    for name in summary:
+        found[name].format = ".5g"
     found.meta.update(prob=prob, interval=interval, converged=fit.converged, seed=fit.seed)
     if names is None:
         return found
@@ -73,8 +75,8 @@ def _estimate(row: Any) -> str:
     if not np.isfinite(median):
         return "--"
     if not np.isfinite(row["ess_bulk"]) or not max(errors) > 0:
-        digits, _, power = f"{median:.6g}".partition("e")
-        return f"${digits}" + (rf" \times 10^{{{int(power)}}}$" if power else "$")
+        digits, _, exponent = f"{median:.6g}".partition("e")
+        return f"${digits}" + (rf" \times 10^{{{int(exponent)}}}$" if exponent else "$")
     # A posterior piled against a bound has one tiny error, which should not set the digits.
     error, size = max(min(errors), max(errors) / 30), max(abs(median), *errors)
     power = 0 if 1e-3 <= size < 1e5 else int(np.floor(np.log10(size)))

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .._figures import literal, shown_once
 from ..inference import scalars
-from ..tables import literal, unknown
+from ..tables import unknown
 from . import card
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ def plot_model(fit: "Fit", ax: "Axes | None", prob: float, **options: Any) -> "F
     fit.model.plot(fit, ax, prob, **options)
     if not fit.converged:
         ax.set_title("not converged", color="tab:red")
-    return _once(ax.get_figure(root=True))
+    return shown_once(ax.get_figure(root=True))
 
 
 def plot_corner(fit: "Fit", names: Sequence[str] | None) -> "Figure":
@@ -90,19 +91,4 @@ def _scalar_tree(fit: "Fit", names: Sequence[str] | None) -> Any:
 
 
 def _finished(collection: Any) -> "Figure":
-    return _once(collection.viz["figure"].item())
-
-
-def _once(figure: Any) -> "Figure":
-    """Keep a notebook from showing the figure twice: when the cell ends, and as its result."""
-
-    def show() -> None:
-        import matplotlib.pyplot as plt
-        from IPython.display import display
-
-        del figure._ipython_display_
-        display(figure)
-        plt.close(figure)
-
-    figure._ipython_display_ = show
-    return figure
+    return shown_once(collection.viz["figure"].item())

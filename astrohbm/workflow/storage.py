@@ -2,8 +2,6 @@
 
 import json
 import os
-import secrets
-import shutil
 from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._version import __version__
-from ..catalogs import Asymmetric, CorrelatedPairs, Pairs, Poisson, PoissonErrors
 from ..inference import Program, Run, diagnose
-from ..selection import Threshold
+from ..tables.replacing import replacing
 from . import integration
 from .codec import Codec, NotPlainError
 from .export import stored_name
@@ -26,19 +23,13 @@ FORMAT_VERSION = 1
 LIBRARIES = ("jax", "numpyro", "numpy", "scipy", "arviz-base")
 CHECKED_DRAWS = 8
 LARGEST = 1e300  # stands for infinity, which JSON lacks
-# Everything that a file may rebuild. The zoo adds its own classes when it is imported.
-CLASSES: dict[str, type] = {
-    kind.__name__: kind
-    for kind in (Prior, Poisson, Pairs, CorrelatedPairs, Asymmetric, PoissonErrors, Threshold)
-}
+# Everything that a file may rebuild. The zoo adds the public classes when it is imported.
+CLASSES: dict[str, type] = {"Prior": Prior}
 
 
 def save(fit: "Fit", path: str | os.PathLike[str]) -> None:
     import xarray as xr
 
-    path = Path(path).expanduser().resolve()
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"Cannot save {path.name}: there is no folder {path.parent}.")
     record, arrays = fit.stored
     record = record | {
         "seed": fit.seed,
@@ -56,17 +47,8 @@ def save(fit: "Fit", path: str | os.PathLike[str]) -> None:
     if arrays:
         named = {key: ([f"{key}_{i}" for i in range(a.ndim)], a) for key, a in arrays.items()}
         tree["astrohbm_arrays"] = xr.Dataset(named)
-    partial = path.with_name(f".{secrets.token_hex(8)}.astrohbm-partial")
-    try:
-        partial.touch(exist_ok=False)
-        if path.exists():
-            shutil.copymode(path, partial)
+    with replacing(path) as partial:
         tree.to_netcdf(partial, engine="h5netcdf")
-        with partial.open("r+b") as written:
-            os.fsync(written.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def describe(program: Program, run: Run) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

@@ -31,11 +31,10 @@ __all__ = [
 ]
 
 # The fixed list from which saved fits are rebuilt. These names are part of the file format.
-_exported = [globals()[name] for name in __all__] + [
-    getattr(package, name)
-    for package in (catalogs, cosmology, curves, populations, selection)
-    for name in package.__all__
+_exported = [Predictors, *(globals()[name] for name in __all__)]
+_exported += [
+    getattr(p, name) for p in (catalogs, cosmology, curves, selection) for name in p.__all__
 ]
-CLASSES.update(
-    {kind.__name__: kind for kind in (*_exported, Predictors) if hasattr(kind, "arguments")}
-)
+_stored = {kind.__name__: kind for kind in _exported}
+_stored |= {f"populations.{name}": getattr(populations, name) for name in populations.__all__}
+CLASSES.update({name: kind for name, kind in _stored.items() if hasattr(kind, "arguments")})

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
+from .._figures import literal
 from ..catalogs.classified import Classified
 from ..inference import Program
 from ..populations import Line
@@ -13,7 +14,6 @@ from ..selection import Threshold
 from ..workflow import Fit, Model, Prior
 from ..workflow.members import interval, members
 from ..workflow.model import Parameter
-from ..workflow.plots import literal
 from ..workflow.result import ONE_SIGMA
 from . import classes_plot, curves
 from .contamination import Contamination, misfits, robust_centre, shift_parameters

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.special import gammainc
 
+from .._figures import literal
 from ..workflow import Fit
 from ..workflow.members import interval
-from ..workflow.plots import MAX_POINTS, literal
+from ..workflow.plots import MAX_POINTS
 from .shared import gamma_shape
 
 if TYPE_CHECKING:

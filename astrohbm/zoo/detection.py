@@ -10,10 +10,11 @@ import numpy as np
 import numpyro.distributions as dist
 from scipy.special import expit, logit, ndtri_exp
 
+from .._figures import shown_once
 from ..catalogs.poisson import add_counts
 from ..catalogs.signal import Integral, OnOff
 from ..tables import Columns, unknown
-from ..workflow import card, plots, priors
+from ..workflow import card, priors
 from ..workflow.members import interval
 from ..workflow.result import ONE_SIGMA
 
@@ -159,7 +160,7 @@ class Detection:
         ax.set(xlabel="signal [expected counts]", ylabel="probability density")
         ax.set(xlim=edges[[0, -1]], ylim=(0, 1.35 * density.max()))
         ax.legend(frameon=False, title=f"p = {self._show('p_value')}, B01 = {self._show()}")
-        return plots._once(ax.get_figure(root=True))
+        return shown_once(ax.get_figure(root=True))
 
     def __repr__(self) -> str:
         title, rows, reading = self._card()

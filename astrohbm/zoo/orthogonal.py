@@ -100,5 +100,30 @@ class OrthogonalRegression(Model):
     def index_names(self) -> dict[str, list[str]]:
         return {"slope": self.catalog.columns.labels["x"]} if self.centre.ndim else {}
 
+    def doubts(self, fit: Fit) -> list[str]:
+        """The likelihood's normalisation pulls the slope towards where the errors are smallest."""
+        if fit.run.count < 100 or np.ptp(fit["slope"], axis=0).min() == 0:
+            return []
+        slopes = fit["slope"].reshape(fit.run.count, -1)
+        sd, scatter = slopes.std(axis=0), np.median(fit["orthogonal_scatter"])
+        weights = 1.0 if self.catalog.weights is None else self.catalog.weights
+
+        def pull(slope: np.ndarray) -> float:
+            block = self.catalog.orthogonal(Line(0.0, slope.reshape(self.centre.shape)), scatter)
+            return -0.5 * np.sum(weights * np.log(block.variance()) + np.zeros(len(self.catalog)))
+
+        centre = slopes.mean(axis=0)
+        score = np.array([pull(centre + step) - pull(centre - step) for step in np.diag(sd)]) / (
+            2 * sd
+        )
+        bias = np.atleast_2d(np.cov(slopes.T)) @ score / sd
+        worst = bias[np.argmax(np.abs(bias))]
+        if abs(worst) < 0.5:
+            return []
+        return [
+            f"The errors are not round, which biases this likelihood's slope by about {worst:+.1f} "
+            "sd. Use Regression, which models where the objects lie along the line."
+        ]
+
     def plot(self, fit: Fit, ax: "Axes", prob: float) -> None:
         regression_plot.plot(self, fit, ax, prob)

@@ -18,6 +18,10 @@ if TYPE_CHECKING:
 FAR_OUTSIDE = 6  # errors
 SHIFT = 0.5  # of a posterior sd
 DRAWS = 200
+UNSEEN = (
+    "{:.1%} of the objects lie where the efficiency is zero. They count as part of the "
+    "population, and bias it. Cut them, or mend the efficiency."
+)
 
 
 def find(model: "Population", fit: Fit) -> list[str]:
@@ -32,8 +36,8 @@ def find(model: "Population", fit: Fit) -> list[str]:
             )
         if len(survey) and survey.detectability and survey.detectability.foreign:
             doubts.append(
-                f"The threshold's err{where} is unlike any error in the catalog. It must be the error "
-                "of the measurement that was cut, in dex if the catalog's are."
+                f"The threshold's err{where} is unlike any error in the catalog. It must be the "
+                "error of the measurement that was cut, in dex if the catalog's are."
             )
         if _errors_follow_values(survey):
             doubts.append(
@@ -69,12 +73,12 @@ def _efficiency(model: "Population", fit: Fit) -> list[str]:
         return [block.efficiencies() for block in blocks if suspect(block.catalog)]
 
     surveys = [survey for survey in model.surveys if len(survey) and suspect(survey)]
-    found = over_draws(fit, "efficiencies", compare, 8) if surveys else []
+    found: Any = over_draws(fit, "efficiencies", compare, 8) if surveys else []
     for survey, (own, expected) in zip(surveys, found, strict=True):
         own, expected = own.mean(axis=0), expected.mean()
         allowed = max(4 * own.std() / np.sqrt(len(own)), 0.03 * expected)
         # At worst, the fit puts the whole population where the efficiency is all but zero.
-        if _is_noisy(survey) and (abs(own.mean() - expected) > allowed or own.mean() < 1e-9):
+        if _is_noisy(survey) and (abs(own.mean() - expected) > allowed or expected < 1e-9):
             return [
                 "The objects' true values do not lie where the efficiency says that they should: "
                 f"there it averages {own.mean():.2g}. Either the law fits badly, or the efficiency "
@@ -82,11 +86,21 @@ def _efficiency(model: "Population", fit: Fit) -> list[str]:
                 'depend on this noise, pass on="true".'
             ]
         if unseen := np.mean(own == 0):
-            return [
-                f"{unseen:.1%} of the objects lie where the efficiency is zero. They count as part "
-                "of the population, and bias it. Cut them, or mend the efficiency."
-            ]
-    return []
+            return [UNSEEN.format(unseen)]
+    return [UNSEEN.format(share) for share in map(_between_tiles, model.surveys) if share]
+
+
+def _between_tiles(survey: Survey) -> float:
+    """Return the share of some exact objects that lie on no tile with any efficiency."""
+    found = survey.detectability
+    if not (len(survey) and survey.parts.exact and found and found.log_tiles is not None):
+        return 0.0
+    values = survey.objects.estimates()[0][:: 1 + len(survey) * found.rows.count // 10**7]
+    inside = True
+    for x, axis in zip(values.T[..., None], found.rows.axes, strict=True):
+        slack = 0.02 * (axis.high - axis.low)  # published tiles are rounded
+        inside &= (x >= axis.low - slack) & (x <= axis.high + slack)
+    return float(1 - np.any(inside, axis=1).mean())
 
 
 def _is_noisy(survey: Survey) -> bool:

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .._figures import literal
 from ..populations import Histogram, Product
 from ..selection import Threshold
-from ..tables import literal
 from ..workflow import Fit
 from ..workflow.members import interval
 from . import population_curves

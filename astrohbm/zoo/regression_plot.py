@@ -6,10 +6,11 @@ import jax
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
+from .._figures import literal
 from ..catalogs import Pairs
 from ..workflow import Fit
 from ..workflow.members import interval
-from ..workflow.plots import MAX_ERROR_BARS, MAX_POINTS, literal
+from ..workflow.plots import MAX_ERROR_BARS, MAX_POINTS
 from .scales import rough_values
 
 if TYPE_CHECKING:

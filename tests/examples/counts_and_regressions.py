@@ -15,7 +15,7 @@ def counts(seed, rows):
 
 
 def counts_with_background(seed, rows):
-    rng, (_, exposure, counts) = np.random.default_rng(seed), sources(N, seed)
+    rng, (_, exposure, counts) = np.random.default_rng([1, seed]), sources(N, seed)
     noise = rng.gamma(9, 3 * exposure)
     data = {"counts": counts + rng.poisson(noise), "off_counts": rng.poisson(4 * noise)}
     return zoo.Counts(**subset(data | {"exposure": exposure}, rows), off_ratio=4)

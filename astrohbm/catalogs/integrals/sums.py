@@ -66,7 +66,8 @@ class Binned(Rows):
             raise ValueError(
                 f"{rows.count:,} objects × {law.size:,} bins is over the limit of {MAX_BINNED:,}."
             )
-        found = np.asarray(_bin(rows, law.even()))
+        with jax.ensure_compile_time_eval():  # a program may hold the survey as a constant
+            found = np.asarray(_bin(rows, law.even()))
         return cls(np.ascontiguousarray(found[:, 1:].T), found[:, 0] + np.log(law.size))
 
     def log_integral(self, law: Law, level: int) -> Array:
