@@ -83,6 +83,9 @@ class PoissonGamma(Marginal):
                 )
             )
 
+        if type(self).sample is not PoissonGamma.sample:  # a subclass with another population
+            columns = (jnp.reshape(rows, (len(value), -1)).T for rows in (value, self.sample(key)))
+            return dict(zip(("counts", "off_counts"), map(Replica, *columns), strict=False))
         if self.background is None:
             others = [] if self.exact else [self._background(value)]
             return {"counts": Replica(value, drawn(self._source, *others))}
