@@ -375,3 +375,17 @@ def test_an_efficiency_that_ignores_the_noise_draws_a_warning():
     within(right, {"index": -2.5})
     assert "where the efficiency says" in str(wrong.warnings), wrong.warnings
     assert "efficiency" not in str(right.warnings)
+
+
+def test_a_compressed_survey_has_the_likelihood_of_the_whole_across_the_posterior():
+    _, flux, err, _ = flux_limited(50_000, err=(0.5, 2))
+    survey = catalogs.Survey(catalogs.Gaussian(flux, err), Threshold(3 * err, err))
+
+    @jax.jit
+    def error(survey, index):
+        block, finer = (survey.marginal(LAW.bind({"index": index})) for _ in range(2))
+        finer.level = 1
+        return block.log_prob_sum(survey.observed) - finer.log_prob(survey.observed).sum()
+
+    assert len(survey.summed[0].subsets[0].rows) < 500
+    assert np.ptp([error(survey, index) for index in (-2.53, -2.47)]) < 0.02  # ±4 posterior sd

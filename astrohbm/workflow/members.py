@@ -72,6 +72,7 @@ def members(
             found = {quantity: mixture.summary(quantity, levels) for quantity in mixture.sums}
             pieces.append(jax.tree.map(lambda column, start=repeated: column[start:], found))
             count += mixture.objects - repeated
+            mixture.release()
     summaries = jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)
 
     if catalog is not None and len(catalog) != count:
@@ -194,6 +195,10 @@ class _Mixture:
         if wanted > 1.5 * len(self.index):
             self.index = run.spaced(wanted)
             self.sums = self._average(self._moment_sums)
+
+    def release(self) -> None:
+        """Free the kept draws now: they are in a cycle, which the collector is slow to find."""
+        self._draws.cache_clear()
 
     def summary(self, name: str, levels: np.ndarray) -> list[np.ndarray]:
         """Return the mean, sd and quantiles of a member, or the mean of a probability."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._version import __version__
-from ..inference import Program, Run, diagnose
+from ..inference import Program, Run, diagnose, joint_log_density
 from ..tables.replacing import replacing
 from . import integration
 from .codec import Codec, NotPlainError
@@ -116,13 +116,5 @@ def verify(program: Program, run: Run, stored: list[float]) -> None:
 
 def _log_densities(program: Program, run: Run) -> np.ndarray:
     """Return the joint density in the user's parameters, which no change of sampler affects."""
-
-    def total(trace: dict[str, Any]) -> Any:
-        sites = (site for site in trace.values() if site["type"] == "sample")
-        return sum(
-            (s["fn"].log_prob(s["value"]) * (1 if s["scale"] is None else s["scale"])).sum()
-            for s in sites
-        )
-
     index = np.linspace(0, run.count - 1, CHECKED_DRAWS).astype(int)
-    return program.replay("log_density", total, run.subset(index), CHECKED_DRAWS)
+    return program.replay("log_density", joint_log_density, run.subset(index), CHECKED_DRAWS)

@@ -45,7 +45,7 @@ class Population(Model):
         NumPyro distributions or fixed numbers, for the parameters that the law leaves free.
     """
 
-    references = ("Loredo 2004 (AIP Conference Proceedings 735)",)
+    references = ("Loredo 2004 (arXiv:astro-ph/0409387)",)
     traced = ("surveys", "law", "priors", "guesses")
     static = (*Model.static, "sites")
 
