@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 BATCH_NUMBERS = 2**21  # held for one batch of draws, unless one draw alone needs more
 KEPT_NUMBERS = 2**24  # held between passes over the draws
 MIN_DRAWS = 16
-MANY_OBJECTS = 50_000  # these fix the population so well that a first pass needs only two draws
 MONTE_CARLO_ERROR = 0.02  # of a typical object's posterior sd, from using a subset of the draws
 MAX_WORK = 3e7  # draws × objects, beyond which that goal gives way
 
@@ -62,8 +61,9 @@ def members(
     if name is None:
         return _of_latents(program, run, levels, suffixes)
     catalog, pieces, count = catalog_of(program, name), [], 0
-    large = catalog is not None and catalog.piece_size and len(catalog) > MANY_OBJECTS
-    least = 2 if large else MIN_DRAWS
+    # Many objects fix the population, so a costly catalog's first pass can make do with few draws.
+    costly = catalog is not None and catalog.piece_size
+    least = int(np.clip(4e4 / len(catalog), 2, MIN_DRAWS)) if costly else MIN_DRAWS
     with Monitor() as monitor:
         for piece, repeated in _pieces(program, name, catalog, level):
             mixture = _Mixture(
