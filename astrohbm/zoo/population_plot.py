@@ -31,12 +31,14 @@ def plot(model: "Population", fit: Fit, ax: "Axes", prob: float, dimension: int)
     values = values[np.isfinite(values)]
     selected = any(survey.selection is not None for survey in surveys)
     low, high, log = _range(values, *model.law.bounds()[dimension], selected)
+    steps = _steps(model.law, dimension)
+    if steps is not None:
+        low, high, log = steps[0], steps[-1], bool(steps[-1] > 30 * steps[0] > 0 and log)
     spaced: Any = np.geomspace if log else np.linspace
     # With a rate, heights are numbers per unit exposure; without, they integrate to 1.
     exposure = sum(float(survey.exposure) for survey in model.surveys)
     scale = len(values) / exposure if "total" in fit else 1.0
 
-    steps = _steps(model.law, dimension)
     edges = spaced(low, high, 121 if model.law.dimensions == 1 else 41) if steps is None else steps
     found = population_curves.shares(fit, edges, dimension, DRAWS) * population_curves.totals(
         fit, DRAWS
@@ -88,7 +90,7 @@ def plot(model: "Population", fit: Fit, ax: "Axes", prob: float, dimension: int)
         ax.set(yscale="log", ylim=(least / 5, 3 * top))
     else:
         ax.set(ylim=(0, 1.3 * top))
-    ax.set(xlim=(min(low, edges[0]), max(high, edges[-1])))
+    ax.set(xlim=(low, high))
     ax.legend(frameon=False)
 
 
