@@ -116,8 +116,8 @@ def test_m_sigma_with_limits_matches_the_latent_model():
         ahb.fit(zoo.Regression(**data, components=1, priors=priors), seed=0, ess=4000), draws
     )
     default = ahb.fit(zoo.Regression(**data), seed=0, ess=4000)
-    print(default)
-    assert_same_posterior(default, {k: draws[k] for k in list(priors)[:3]}, slack=0.3)
+    print(default)  # three Gaussians for x, against the latent model's one
+    assert_same_posterior(default, {k: draws[k] for k in list(priors)[:3]}, slack=0.5)
 
 
 @pytest.mark.slow

@@ -46,9 +46,8 @@ def boss_quasars(z_range: tuple[float, float] = BOSS_REDSHIFTS) -> Dataset:
         {"z": table["z"], "M1450": table["M1450"]},
         whole={"tiles": tiles, "area": area, **cosmology},
         notes=[
-            "Sum over the tiles without interpolating. Some quasars lie where the efficiency is "
-            "0, so leave it out of the objects' own terms. Choose redshifts with z_range=, which "
-            "cuts the tiles too."
+            "Some faint quasars lie where the efficiency is 0; the published fits keep them. "
+            "Choose redshifts with z_range=, which cuts the tiles too."
         ],
     )
 
