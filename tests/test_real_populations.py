@@ -71,15 +71,16 @@ def test_ossos_against_a_direct_sum(example):
 def test_black_holes(example):
     fit = example("black_holes")["main"]()
     assert fit.converged and fit.monte_carlo_variance < 0.3
-    assert 35 < np.median(fit["m_max"]) < 50 and 0 < np.median(fit["alpha"]) < 3
-    assert np.quantile(fit["rate"], 0.05) < 50 < np.quantile(fit["rate"], 0.95)
+    assert np.median(fit["m_max"]) == pytest.approx(41, abs=3)  # Roulet et al. 2020
+    assert np.median(fit["detected"]) == pytest.approx(9.7, abs=0.5)  # of a Gamma(10)
 
 
 @slow
 def test_sn1987a(example):
+    """No published fit has these detector responses, so this holds the figures in the docs."""
     fit = example("sn1987a")["main"]()
     assert fit.converged
-    assert 3 < np.median(fit["temperature"]) < 4.6 and 3 < np.median(fit["tau"]) < 7
-    assert 2e53 < np.median(fit["binding_energy"]) < 8e53
+    for name, value in ("temperature", 4.3), ("tau", 4.8), ("binding_energy", 3.5e53):
+        assert np.median(fit[name]) == pytest.approx(value, abs=0.3 * fit[name].std())
     real = fit.members(site="Kamiokande II")["prob"]
     assert real[0] > 0.99 and real[-3:].max() < 0.3

@@ -1,10 +1,11 @@
 """A fit on one screen, as text or as HTML for notebooks."""
 
-import textwrap
 from html import escape
 from typing import TYPE_CHECKING
 
 import numpy as np
+
+from . import report
 
 if TYPE_CHECKING:
     from .result import Fit
@@ -37,18 +38,8 @@ def named_labels(fit: "Fit") -> list[str]:
 
 
 def text(fit: "Fit", prob: float) -> str:
-    lines = [f"{fit.account.title}: {_verdict(fit)}", _method(fit), ""]
-    rows = _table(fit, prob)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for name, *cells in rows:
-        padded = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))
-        lines.append("  ".join([name.ljust(widths[0]), *padded]).rstrip())
-    for heading, items in _sections(fit):
-        lines += ["", heading]
-        lines += [
-            textwrap.fill(i, 100, initial_indent="  ", subsequent_indent="    ") for i in items
-        ]
-    return "\n".join(lines)
+    heading = [f"{fit.account.title}: {_verdict(fit)}", _method(fit)]
+    return report.text(heading, _table(fit, prob), dict(_sections(fit)))
 
 
 def html(fit: "Fit", prob: float) -> str:
