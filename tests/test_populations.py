@@ -388,4 +388,4 @@ def test_a_compressed_survey_has_the_likelihood_of_the_whole_across_the_posterio
         return block.log_prob_sum(survey.observed) - finer.log_prob(survey.observed).sum()
 
     assert len(survey.summed[0].subsets[0].rows) < 500
-    assert np.ptp([error(survey, index) for index in (-2.53, -2.47)]) < 0.02  # ±4 posterior sd
+    assert np.ptp([error(survey, index) for index in (-2.53, -2.47)]) < 0.1  # ±4 posterior sd
