@@ -5,7 +5,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
-from helpers import censored, compilations, pairs, sources
+from helpers import censored, compilations, flux_limited, pairs, sources
 from known import KNOWN
 from numpyro import sample
 from numpyro.contrib.control_flow import scan
@@ -207,3 +207,17 @@ def test_bad_arguments_and_an_ended_budget(tmp_path):
     fit.save(tmp_path / "fit.nc")
     with pytest.raises(ValueError, match=r"load\(path, model="):
         ahb.evidence(ahb.load(tmp_path / "fit.nc"))
+
+
+def test_a_point_process_has_every_constant():
+    flux = flux_limited(40, limit=5)[1]
+    catalog, cut = ahb.catalogs.Gaussian(flux, 1.0), ahb.selection.Threshold(5)
+    law = ahb.populations.PowerLaw(1, 1e3, index=dist.Uniform(-4, -1.5))
+    found = ahb.evidence(ahb.fit(zoo.PointProcess(catalog, law, cut), seed=0))
+    x, index = np.geomspace(1, 1e3, 4001), np.linspace(-4, -1.5, 201)
+    shape = x ** (index[:, None] + 1)
+    shape[:, [0, -1]] /= 2
+    own = shape @ stats.norm.pdf(x[:, None], flux) / (shape @ stats.norm.cdf(x - 5))[:, None]
+    # Under a log-uniform prior on its mean, a Poisson count n has probability 1 / (n × its range).
+    expected = np.trapezoid(own.prod(axis=1), index) / 2.5 / (40 * np.log(1e11))
+    assert found.log_z == pytest.approx(np.log(expected), abs=0.05)
