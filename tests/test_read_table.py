@@ -32,6 +32,11 @@ DESCRIPTION = f"""Byte-by-byte Description of file: stars.dat
 {"-" * 80}
 """
 FIXED = "Vega    1.50 3\nDeneb  -0.25 4\nAltair 20.00 5\n"
+VOTABLE = (
+    '<VOTABLE version="1.3"><RESOURCE>{}<TABLE><FIELD name="a" datatype="{}"/>'
+    "<DATA><TABLEDATA><TR><TD>{}</TD></TR></TABLEDATA></DATA></TABLE></RESOURCE></VOTABLE>"
+)
+STATUS = '<INFO name="QUERY_STATUS" value="{}"/>'
 
 
 def columns(table):
@@ -78,6 +83,9 @@ FORMS = {
     "commented CSV header": "#" + CSV,
     "underlined header": SPACED.replace("n\n", "n\n---- ---- -\n"),
     "all quoted": '"' + CSV.strip().replace(",", '","').replace("\n", '"\n"') + '"',
+    "title over quotes": 'Table 1\n\n"'
+    + CSV.strip().replace(",", '","').replace("\n", '"\n"')
+    + '"',
     "typeset minus": CSV.replace("-", "−"),
     "Fortran exponent": CSV.replace("20.0", "2.0D+01"),
     "SNANA": "# z\nVARNAMES: name flux n\nSN: Vega 1.5 3\n\nSN: Deneb -0.25 4\nSN: Altair 20 5\n",
@@ -137,6 +145,9 @@ def test_astropy_formats_keep_values_masks_and_units(read, tmp_path, kind, zippe
         ('"","x"\n"1",2.5\n', {"col1": [1], "x": [2.5]}),
         ('"x" "y"\n"M 1" 1 2\n"M 2" 3 4\n', {"col1": ["M 1", "M 2"], "x": [1, 3], "y": [2, 4]}),
         ("# [z] [D at z]\n1 2\n", {"z": [1], "D at z": [2]}),
+        ('#"T eff" g\n1 2\n', {"T eff": [1], "g": [2]}),
+        ("# My list\nOwn name,z\nM 1,2\nM 3,4\n", {"Own name": ["M 1", "M 3"], "z": [2, 4]}),
+        ("# id ref\n1 a,b\n2 c,d\n", {"id": [1, 2], "ref": ["a,b", "c,d"]}),
         ("# id f\n# id F10\n1 2\n", {"id": [1], "f": [2]}),
         ("#   1 NUMBER  Count\n#   2 MAG_ISO Mag\n1 2\n", {"NUMBER": [1], "MAG_ISO": [2]}),
         ("SNID: a\nVARLIST: t f\nOBS: 1 g\nEND:\n", {"t": [1], "f": ["g"]}),
@@ -211,6 +222,10 @@ def test_ambiguity_is_an_error_that_an_option_settles(read, text, message, optio
         ("VARNAMES: a b\nSN: 1 2\n3 4\n", "line 3 does not start"),
         ("VARNAMES: a b\nSN: 1 2\nVARNAMES: b a\n", "lines differ"),
         (DESCRIPTION + FIXED.replace(" 1.50 3", "1.50000"), "row 1 .* byte 13"),
+        ("|  a  |  b  |\n| real| real|\n  1.25-2.5\n", "row 1 has '-' at byte 7"),
+        ("#   1 NUMBER Count\n#   99999999 MAG Mag\n1 2\n", "more than 10,000 columns"),
+        (VOTABLE.format("", "int", 2**40), "out of range"),
+        (VOTABLE.format(STATUS.format("ERROR"), "int", 1), "query behind it failed"),
         ("Stars,,\n1,2,3\n4,5,6\n", "line 1 .* header or a row"),
         ("", "no rows"),
         ("# nothing\n", "no rows"),
@@ -233,6 +248,9 @@ def test_bad_files_are_refused(read, text, message):
     ("text", "message", "names"),
     [
         ("a,x\nA,1\nTotal,1\n", "summary", ["a", "x"]),
+        (VOTABLE.format(STATUS.format("OVERFLOW"), "int", 1), "incomplete", ["a"]),
+        (VOTABLE.format("", "char", "Vega"), "too long", ["a"]),
+        (VOTABLE.format("", "double", "1,5"), "'1,5'", ["a"]),
         ("x,x\n1,2\n", "'x' is repeated", ["x", "x_2"]),
         ("x y\n1 5 6\n2 7 8\n", "row numbers", ["col1", "x", "y"]),
         ("a,x\nA,1\n#2,3\n", "line 3 looks like a row", ["a", "x"]),
@@ -294,6 +312,31 @@ def test_cds_readme_beside_the_data(read, tmp_path):
     assert columns(table) == CLEAN
     assert table["flux"].unit == "Jy"
     assert columns(read(CSV, "other.dat")) == CLEAN
+    (tmp_path / "ReadMe").write_text("stars.dat  14  5  Stars\n" + DESCRIPTION)
+    with pytest.warns(UserWarning, match="3 of the 5 rows"):
+        read(FIXED, "stars.dat")
+
+
+def test_minus_zero_degrees_keep_their_sign(read):
+    assert np.signbit(read("d,m\n-00,30\n+00,30\n")["d"]).tolist() == [True, False]
+
+
+@pytest.mark.filterwarnings("ignore:Column 'flag' contains NULL")
+def test_fits_nulls_are_those_of_the_stored_values(read, tmp_path):
+    def stored(kind, *parts):
+        kind.from_columns(parts).writeto(tmp_path / "a.fits", overwrite=True)
+        return (tmp_path / "a.fits").read_bytes()
+
+    scaled = fits.Column("mag", "I", array=[1250, -32768], null=-32768, unit="mag")
+    data = stored(fits.BinTableHDU, scaled, fits.Column("flag", "L", array=[True, False]))
+    data = data.replace(b"TUNIT1  = 'mag     '", b"TSCAL1  = 0.01      ")
+    assert columns(read(data.replace(b"\x80\0F", b"\x80\0\0"))) == {
+        "mag": [12.5, None],
+        "flag": [True, None],
+    }
+    marked = fits.Column("x", "F6.2", array=[1.25, -99], null="-99.00")
+    data = stored(fits.TableHDU, marked, fits.Column("n", "I4", array=[7777, 3]))
+    assert columns(read(data.replace(b"7777", b"    "))) == {"x": [1.25, None], "n": [None, 3]}
 
 
 def test_choosing_a_fits_table(tmp_path):
@@ -343,6 +386,9 @@ def test_foreign_parquet_keeps_integers_with_gaps(tmp_path):
     expected = {"id": [GAIA, None], "name": [None, "a"], "x": [0.5, None], "ok": [True, None]}
     pq.write_table(pa.table(expected), tmp_path / "a.parquet")
     assert columns(read_table(tmp_path / "a.parquet")) == expected
+    ids = pa.array([GAIA, None]).cast(pa.decimal128(38))
+    pq.write_table(pa.table({"id": ids}), tmp_path / "a.parquet")
+    assert columns(read_table(tmp_path / "a.parquet")) == {"id": [GAIA, None]}
 
 
 def test_import_leaves_astropy_and_pyarrow_unloaded():

@@ -2,6 +2,7 @@
 
 import io
 import re
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from astropy.table import MaskedColumn, Table
 
 Choice = str | int | None
+NOTES = "astrohbm notes"  # key in `meta` for what `read_table` should warn about
 
 
 def reader_for(data: bytes) -> Callable[[bytes, Choice, int], Table] | None:
@@ -30,7 +32,7 @@ def parsing(kind: str) -> Iterator[None]:
     """Turn the many exceptions that libraries raise on a damaged file into one."""
     try:
         yield
-    except (MemoryError, ImportError, Warning):
+    except (MemoryError, ImportError):
         raise
     except Exception as error:
         raise ValueError(f"it is not a valid {kind} file ({error}).") from error
@@ -71,11 +73,41 @@ def _read_fits(data: bytes, choice: Choice, max_bytes: int) -> Table:
         kinds = (fits.BinTableHDU, fits.TableHDU)
         number = _choose({n: h.name for n, h in enumerate(hdus) if isinstance(h, kinds)}, choice)
         with parsing("FITS"):
-            return Table.read(hdus[number], format="fits", unit_parse_strict="silent")
+            nulls = _take_nulls(hdus[number], isinstance(hdus[number], fits.TableHDU))
+            result = Table.read(hdus[number], format="fits", unit_parse_strict="silent")
+            for name, mask in nulls.items():
+                if mask.any() and name in result.colnames:
+                    result[name] = MaskedColumn(
+                        result[name], mask=mask | np.ma.getmask(result[name])
+                    )
+            return result
+
+
+def _take_nulls(hdu: Any, is_text: bool) -> dict[str, np.ndarray]:
+    """Return the masks that astropy would miss, and remove their TNULL, on which it may fail.
+
+    The standard compares TNULL with the stored value, before any TSCAL and TZERO.
+    """
+    stored, masks = np.asarray(hdu.data), {}
+    for column in hdu.data.columns:
+        name, null = column.name, column.null
+        if is_text:
+            masks[name] = np.isin(np.char.strip(stored[name]), [b"", (null or "").strip().encode()])
+        elif re.fullmatch(r"\d*L", column.format):
+            masks[name] = stored[name] == 0
+        elif null is not None and (column.bzero or column.bscale not in (None, 1)):
+            masks[name] = stored[name] == null
+            if hdu.data[name].dtype.kind == "u":  # astropy itself writes the shifted value
+                masks[name] |= hdu.data[name] == null
+        if name in masks and null is not None:
+            hdu.data.field(name)  # converts the column, while its null is still known
+            column.null = None
+    return masks
 
 
 def _read_votable(data: bytes, choice: Choice, max_bytes: int) -> Table:
     from astropy.io import votable
+    from astropy.io.votable.exceptions import W30, W46, W51
     from astropy.utils.xml.iterparser import get_xml_iterator
 
     if not re.search(rb"<(\w+:)?VOTABLE", data):
@@ -87,10 +119,22 @@ def _read_votable(data: bytes, choice: Choice, max_bytes: int) -> Table:
             ]
         if links:
             raise ValueError(f"its rows are stored at {links[0]}, and links are not followed.")
-    with parsing("VOTable"):
-        tables = list(votable.parse(io.BytesIO(data), verify="ignore").iter_tables())
+    with parsing("VOTable"), warnings.catch_warnings(record=True) as changed:
+        # Most files break some rule of the standard. Only these three change a value.
+        warnings.simplefilter("ignore")
+        warnings.simplefilter("always", W30)  # a malformed number, which is masked
+        warnings.simplefilter("error", W51)  # an integer that would be clipped
+        warnings.simplefilter("always", W46)  # text that is longer than its field
+        document = votable.parse(io.BytesIO(data), verify="warn")
+    tables, notes = list(document.iter_tables()), [str(w.message) for w in changed[:3]]
+    for info in document.iter_info():
+        if info.name == "QUERY_STATUS" and info.value == "ERROR":
+            raise ValueError(f"the query behind it failed ({info.content}).")
+        if info.name == "QUERY_STATUS" and info.value == "OVERFLOW":
+            notes.append("the query reached the server's row limit, so the table is incomplete.")
     number = _choose({n: t.name or t.ID or "" for n, t in enumerate(tables)}, choice)
     result = tables[number].to_table(use_names_over_ids=True)
+    result.meta[NOTES] = notes
     for name, column in list(result.columns.items()):
         if column.dtype == object and all(isinstance(v, str) for v in np.asarray(column)):
             result[name] = column.astype(str)
@@ -126,7 +170,8 @@ def _read_hdf5(data: bytes, choice: Choice, max_bytes: int) -> Table:
             paths = [
                 p for p, n in nodes.items() if not isinstance(n, h5py.Datatype) and is_table(n)
             ]
-        if any("pandas_type" in node.attrs for node in nodes.values()):
+            pickled = any("pandas_type" in node.attrs for node in nodes.values())
+        if pickled:
             raise ValueError("pandas wrote it, in a layout that uses pickle. Save it as Parquet.")
         if not paths:
             shapes = [f"{p} {n.shape}" for p, n in nodes.items() if isinstance(n, h5py.Dataset)]
@@ -135,8 +180,10 @@ def _read_hdf5(data: bytes, choice: Choice, max_bytes: int) -> Table:
                 f"only: {', '.join(shapes[:20]) or 'empty groups'}."
             )
         path = paths[_choose(dict(enumerate(paths)), choice)]
-        datasets = members(nodes[path])
-        _check_size(sum(item.nbytes for item in datasets.values()), max_bytes)
+        with parsing("HDF5"):
+            datasets = members(nodes[path])
+            size = sum(item.nbytes for item in datasets.values())
+        _check_size(size, max_bytes)
         with parsing("HDF5"):
             if "" in datasets:
                 result = Table.read(file, path=path, format="hdf5")
@@ -156,6 +203,7 @@ def _read_hdf5(data: bytes, choice: Choice, max_bytes: int) -> Table:
 
 def _read_parquet(data: bytes, choice: Choice, max_bytes: int) -> Table:
     import pyarrow as pa
+    import pyarrow.compute as pc
     import pyarrow.parquet as pq
 
     from astrohbm.tables._cells import text_values
@@ -165,8 +213,9 @@ def _read_parquet(data: bytes, choice: Choice, max_bytes: int) -> Table:
     with parsing("Parquet"):
         file = pq.ParquetFile(pa.BufferReader(data))
         groups = [file.metadata.row_group(n) for n in range(file.num_row_groups)]
+        types = file.schema_arrow.types
     # The stated size is that of the encoded values, which is tiny for a constant column.
-    widths = [f.type.bit_width if pa.types.is_primitive(f.type) else 32 for f in file.schema_arrow]
+    widths = [kind.bit_width if pa.types.is_primitive(kind) else 32 for kind in types]
     decoded = file.metadata.num_rows * sum(widths) // 8
     _check_size(max(decoded, sum(group.total_byte_size for group in groups)), max_bytes)
     with parsing("Parquet"):
@@ -177,8 +226,9 @@ def _read_parquet(data: bytes, choice: Choice, max_bytes: int) -> Table:
         for name, column in zip(source.column_names, source.columns, strict=True):
             if pa.types.is_dictionary(column.type):
                 column = column.cast(column.type.value_type)
-            if pa.types.is_decimal(column.type):
-                column = column.cast(pa.float64())
+            if pa.types.is_decimal(column.type):  # databases export identifiers as such
+                whole = pa.int64() if (pc.max(column).as_py() or 0) < 2**63 else pa.string()
+                column = column.cast(pa.float64() if column.type.scale else whole)
             mask = column.is_null().to_numpy()
             if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
                 values = text_values(column.fill_null(""))

@@ -88,7 +88,11 @@ def _parse(column: pa.Array) -> np.ndarray | None:
         return np.empty(0)
     if _all_match(column, r"^[+-]?\d+$"):
         # Integers beyond 64 bits stay text: they are identifiers, which floats would round.
-        return _cast(pc.ascii_ltrim(column, "+"), pa.int64(), pa.uint64())
+        whole = _cast(pc.ascii_ltrim(column, "+"), pa.int64(), pa.uint64())
+        # The degrees of a declination may be "-00", whose sign only a float can keep.
+        if whole is not None and not whole.all() and np.abs(whole).max() <= 90:
+            return _cast(column, pa.float64()) if _has_minus_zero(column) else whole
+        return whole
     if (values := _cast(column, pa.float64())) is not None:
         if np.abs(values).max() >= 2**53 and _all_match(column, r"^[+-]?\d+(\.0*)?$"):
             return _parse(pc.replace_substring_regex(column, r"\.0*$", ""))  # an ID with ".0"
@@ -101,8 +105,12 @@ def _parse(column: pa.Array) -> np.ndarray | None:
         # Typeset minus signs and Fortran exponents. "03D1" has no point, and is a name.
         plain = pc.replace_substring(column, "−", "-")
         plain = pc.replace_substring_regex(plain, r"(\.\d*)[dD]", r"\1e")
-        return _cast(plain, pa.int64(), pa.float64())
+        return None if plain.equals(column) else _parse(plain)
     return None
+
+
+def _has_minus_zero(column: pa.Array) -> bool:
+    return bool(pc.any(pc.match_substring_regex(column, "^-0+$")).as_py())
 
 
 def _marks(column: pa.Array) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from itertools import dropwhile
 
 from astropy import units as u
 
@@ -41,7 +42,7 @@ def common_width(rows: Rows) -> int:
 
 def find_delimiter(lines: Lines, comments: Lines, decimal: str | None) -> str:
     """Return the delimiter that gives the most lines the same number of cells."""
-    sample = [re.sub(r'"[^"]*"', "x", line).split(" # ")[0] for line in lines.values()]
+    sample = [re.sub(r'"[^"]*"', _stand_in, line).split(" # ")[0] for line in lines.values()]
     # Those that matter hold a digit; the rest may be a long title.
     rows = [line for line in sample if re.search(r"\d", line)][-20:] or sample
     spaced = [[cell for cell in line.split() if "," in cell] for line in rows if "," in line]
@@ -50,10 +51,13 @@ def find_delimiter(lines: Lines, comments: Lines, decimal: str | None) -> str:
         for cells in spaced
     ) and not any("," in line for line in sample[:1] if line not in rows)
 
-    def agreement(delimiter: str) -> int:
+    def numbers(delimiter: str, part: list[str] = rows) -> int:
+        return sum(bool(NUMBER.fullmatch(c)) for line in part for c in split(line, delimiter))
+
+    def agreement(delimiter: str, titles: bool = True) -> int:
         widths = Counter(len(split(line, delimiter)) for line in sample)
         del widths[1]
-        for line in _header_comments(comments).values():
+        for line in _header_comments(comments if titles else {}).values():
             if (width := len(_comment_names(line, delimiter))) in widths:
                 widths[width] += 1
         return max(widths.values(), default=0)
@@ -64,9 +68,19 @@ def find_delimiter(lines: Lines, comments: Lines, decimal: str | None) -> str:
     if not candidates:
         return " "
     best = max(candidates, key=agreement)
+    table = list(dropwhile(lambda line: best not in line, sample))
+    if len({line.count(best) for line in table}) == 1 and numbers(best, table[:1]) == 0 < numbers(
+        best, table
+    ):
+        return best  # names above even rows, whatever the title
     # A ragged CSV is still a CSV, but uneven tabs are just white space.
     support = max(agreement(best), 0 if best == "\t" else sum(best in line for line in sample))
-    return " " if agreement(" ") > support else best
+    # A comment of two words is no header to "NGC 1,0.5", whose number needs the comma.
+    return " " if agreement(" ", numbers(" ") >= numbers(best)) > support else best
+
+
+def _stand_in(quoted: re.Match[str]) -> str:
+    return "0" if re.search(r"\d", quoted[0]) else "x"
 
 
 def find_header(
@@ -85,8 +99,12 @@ def find_header(
 
     width = common_width(rows)
     full = {n: row for n, row in rows.items() if len(row) == width and not _is_rule(lines[n])}
+    present = [[row[j] for row in full.values() if row[j] not in MARKERS] for j in range(width)]
     typical = list(full.values())[-max(1, len(full) // 2) :]
-    filled = [[row[j] for row in typical if row[j] not in MARKERS] for j in range(width)]
+    filled = [
+        [row[j] for row in typical if row[j] not in MARKERS] or present[j][-1:]
+        for j in range(width)
+    ]
     used = [j for j in range(width) if any(row[j] for row in full.values())]
     numeric = [j for j in used if 2 * sum(map(_is_value, filled[j])) >= (len(filled[j]) or 1)]
 

@@ -12,10 +12,9 @@ from astropy import units as u
 from astropy.table import Table
 
 from astrohbm.tables import _cells, _described, _layout
-from astrohbm.tables._described import HEAD
+from astrohbm.tables._binary import NOTES
+from astrohbm.tables._described import HEAD, MAX_COLUMNS
 
-MAX_COLUMNS = 10_000
-NOTES = "astrohbm notes"  # key in `meta` for what `read_table` should warn about
 _BLOCK = 20_000  # rows split at a time, to bound the memory for temporaries
 _SAMPLE = 200  # lines that decide the layout
 _HIDDEN = "\ufdd0\ufdd1\ufdd2"  # Unicode non-characters, standing in for quoted separators
@@ -89,7 +88,7 @@ def _read_snana(text: str, key: str, missing: Sequence[str]) -> Table:
 def _hide_quoted(text: str, delimiter: str) -> str:
     """Replace delimiters and line breaks inside quoted cells, so that plain splitting works."""
     breaks = re.escape(_breaks(delimiter))
-    opening = rf'"(?:(?<![^{breaks}]")|(?<=[{breaks}] "))'
+    opening = rf'"(?:(?<![^{breaks}#]")|(?<=[{breaks}] "))'
     cell = rf'{opening}(?:[^"{breaks}]++|"")*+[{breaks}](?:[^"]++|"")*+"(?= *+(?:[{breaks}]|\Z)| )'
     hide = str.maketrans(dict(zip(_breaks(delimiter), _HIDDEN, strict=False)))
     return re.sub(cell, lambda found: found[0].translate(hide), text)

@@ -100,7 +100,7 @@ def read_table(
             result = _text.read_text(text, file, layout, missing)
     except ValueError as error:
         raise ValueError(f"Cannot read {file}: {error}") from error
-    for note in result.meta.pop(_text.NOTES, ()):
+    for note in result.meta.pop(_binary.NOTES, ()):
         warnings.warn(f"{file}: {note}", stacklevel=2)
     _mask(result, missing)
     return result
