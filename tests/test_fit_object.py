@@ -6,6 +6,7 @@ import stat
 
 import astropy.units as u
 import h5py
+import jax
 import matplotlib.pyplot as plt
 import numpy as np
 import numpyro
@@ -133,7 +134,7 @@ def test_every_regression_feature_is_rebuilt(name):
 
     model, codec = CASES[name].model(), Codec(CLASSES)
     rebuilt = codec.decode(json.loads(json.dumps(codec.encode(model))))
-    (ours, shape), (theirs, original) = (numpyro.util.jax.tree.flatten(m) for m in (rebuilt, model))
+    (ours, shape), (theirs, original) = (jax.tree.flatten(m) for m in (rebuilt, model))
     assert shape == original
     for pair in zip(ours, theirs, strict=True):
         np.testing.assert_array_equal(*pair)
@@ -212,6 +213,7 @@ def test_only_listed_names_are_rebuilt(fit, tmp_path, old, new, message):
     fit.save(tmp_path / "fit.nc")
     with h5py.File(tmp_path / "fit.nc", "r+") as file:
         file.attrs["astrohbm"] = np.ravel(file.attrs["astrohbm"]).astype(str)[0].replace(old, new)
+        del file.attrs["astrohbm_crc32"]
     with pytest.raises(ValueError, match=message):
         ahb.load(tmp_path / "fit.nc")
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import zlib
 from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -46,9 +47,13 @@ def save(fit: "Fit", path: str | os.PathLike[str]) -> None:
     }
     tree = fit.idata.copy()
     tree.attrs = {**tree.attrs, "astrohbm_format": FORMAT_VERSION, "astrohbm": json.dumps(record)}
+    tree.attrs["astrohbm_crc32"] = zlib.crc32(tree.attrs["astrohbm"].encode())
     if arrays:
         named = {key: ([f"{key}_{i}" for i in range(a.ndim)], a) for key, a in arrays.items()}
         tree["astrohbm_arrays"] = xr.Dataset(named)
+    for node in tree.subtree:  # HDF5 then refuses damaged values
+        for array in node.data_vars.values():
+            array.encoding = {"fletcher32": True} if array.ndim and array.size else {}
     with replacing(path) as partial:
         tree.to_netcdf(partial, engine="h5netcdf")
 
@@ -80,7 +85,7 @@ def read(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Any], dict[str, n
         try:
             with xr.open_datatree(stream, engine="h5netcdf") as opened:
                 tree: Any = opened.load()
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, KeyError, RuntimeError) as error:
             raise ValueError(f"{path} is damaged, or is not a netCDF file: {error}") from None
     if "astrohbm_format" not in tree.attrs:
         raise ValueError(f"{path} was not saved by astrohbm; try arviz.from_netcdf.")
@@ -89,6 +94,8 @@ def read(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Any], dict[str, n
             f"{path} has format {tree.attrs['astrohbm_format']}, and this astrohbm reads up to "
             f"{FORMAT_VERSION}. Upgrade astrohbm."
         )
+    if tree.attrs.get("astrohbm_crc32") not in (None, zlib.crc32(tree.attrs["astrohbm"].encode())):
+        raise ValueError(f"{path} is damaged: its record does not match its checksum.")
     migrate = _from_format_1 if tree.attrs["astrohbm_format"] == 1 else None
     record = json.loads(tree.attrs.pop("astrohbm"), object_hook=migrate)
     arrays = {}
