@@ -68,18 +68,16 @@ def line_units(catalog: Pairs) -> dict[str, Any]:
     """Return the units of a relation's parameters. A log axis is in dex of its column's unit."""
     x, (y,) = ([None] if axis in catalog.log else catalog.columns.units[axis] for axis in "xy")
     x_unit = x[0] if all(unit == x[0] for unit in x) else None
-    like_y = (
-        "intercept",
-        "scatter",
-        "intercept_sd",
-        "group_intercept",
-        "outlier_mean",
-        "outlier_sd",
-    )
-    return (
-        dict.fromkeys(like_y, y)
-        | dict.fromkeys(("slope", "slope_sd", "group_slope"), unit_ratio(y, x))
-        | dict.fromkeys(("x_mean", "x_sd"), x_unit)
+    y_spreads = ("scatter", "intercept_sd", "group_offset", "outlier_sd")
+    return (  # a spread of mag(AB) or dex(solMass) is in plain mag or dex
+        dict.fromkeys(("intercept", "group_intercept", "outlier_mean", "c0", "y_break"), y)
+        | dict.fromkeys(y_spreads, quotient(y, None))
+        | dict.fromkeys(
+            ("slope", "slope_sd", "group_slope", "slope_low", "slope_high"), unit_ratio(y, x)
+        )
+        | dict.fromkeys(("x_mean", "x_break"), x_unit)
+        | dict.fromkeys(("x_sd", "x_mean_sd"), quotient(x_unit, None))
+        | {"scatter_slope": unit_ratio(None, x)}
     )
 
 
