@@ -42,7 +42,6 @@ class BAO(Cosmological):
     """
 
     plural = "distances"
-    references = ("Chen, Huang & Wang 2019 (arXiv:1808.05724), if the CMB is used",)
 
     def __init__(
         self,

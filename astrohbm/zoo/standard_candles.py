@@ -32,7 +32,6 @@ class StandardCandles(Cosmological):
 
     traced = (*Cosmological.traced, "contamination")
     plate = "supernova"
-    references: tuple[str, ...] = ("Kunz, Bassett & Hlozek 2007, if prob= is used",)
 
     def block(self, values: Mapping[str, Any]) -> Any:
         """Return the catalog's distribution at one draw."""
@@ -64,6 +63,8 @@ class StandardCandles(Cosmological):
         )
         own |= shift_parameters(catalog)
         self.set_universe(cosmology, external, own, priors, calibrated=not flow.all())
+        if self.contamination.count:
+            self.references += ("Kunz, Bassett & Hlozek 2007",)
         if blind is not None and blind is not False:
             self._blind(blind)
         self._guess()

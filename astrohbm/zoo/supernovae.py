@@ -53,7 +53,7 @@ class Supernovae(StandardCandles):
 
     traced = (*StandardCandles.traced, "age", "membership")
     plural = "light curves"
-    references = ("March et al. 2011", *StandardCandles.references)
+    references = ("March et al. 2011",)
 
     def __init__(
         self,

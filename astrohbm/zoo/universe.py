@@ -61,7 +61,8 @@ class Cosmological(Model):
         if not isinstance(cosmology, str) or cosmology not in COSMOLOGIES:
             raise ValueError(unknown("cosmology", cosmology, COSMOLOGIES))
         self.cosmology, self.external = cosmology, _summaries(external)
-        cmb = "cmb" in self.external
+        if cmb := "cmb" in self.external:
+            self.references += ("Chen, Huang & Wang 2019 (arXiv:1808.05724)",)
         if not (calibrated or cmb) and isinstance(priors, Mapping) and "H0" in priors:
             raise ValueError("These data say nothing about H0: that takes calibrators or the CMB.")
         names = ["H0"] * (calibrated or cmb) + list(COSMOLOGIES[cosmology])
