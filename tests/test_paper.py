@@ -1,5 +1,7 @@
 """Summaries as astropy Tables and LaTeX."""
 
+import copy
+
 import astropy.units as u
 import numpy as np
 import pytest
@@ -25,15 +27,40 @@ def test_the_table_holds_the_summary_with_names_and_units(fit, tmp_path):
     assert table["parameter"].tolist() == ["scatter", "slope[<b>x</b>]", "slope[$M_*]"]
     assert table["unit"][0] == "erg / s" and table.meta["prob"] == 0.9
     assert table["lo"][0] == pytest.approx(np.quantile(fit["scatter"], 0.05))
+    fit.table().write(tmp_path / "a.csv")
+    assert Table.read(tmp_path / "a.csv")["median"][0] == fit.summary()["median"].iloc[0]
     with pytest.raises(ValueError, match="Did you mean 'slope'"):
         fit.table(["slop"])
 
 
 def test_latex_keeps_names_as_text_and_labels_as_given(fit):
     text = fit.latex({"slope": r"$\beta$", "scatter": r"$\sigma$"})
-    assert r"$\beta${[}\textless{}b\textgreater{}x" in text and r"{[}\$M\_{*}]" in text
+    assert r"$\beta$[\textless{}b\textgreater{}x" in text and r"[\$M\_*]" in text
+    assert "\n{}[Fe/H] & " in fit.latex({"slope[1]": "[Fe/H]"})
     assert r"\times 10^{43}$ & $\mathrm{erg\,s^{-1}}$ \\" in text and r"x\_mean" in fit.latex()
     assert "Kelly 2007" in fit.references[0] and "NumPyro" in fit.references[-1]
+
+
+def test_names_that_are_numbers_are_not_taken_for_indices(fit):
+    fit = copy.copy(fit)
+    fit.account = fit.account._replace(index_names={"slope": ["1", "σ"]})
+    first = np.median(fit["slope"][:, 0])
+    assert fit.table(["slope[1]"])["median"].tolist() == [first]
+    assert fit.summary().loc["slope[1]", "median"] == first
+    assert r"slope[$\sigma$]" in fit.latex()
+
+
+def test_spreads_of_logarithms_are_in_dex():
+    data, unit = pairs(30, x_err=0), u.dex(u.solMass)
+    model = zoo.Regression(data["x"] * u.ABmag, data["y"] * unit, group=[0, 1, 2] * 10)
+    units = model.units()
+    assert (units["intercept"], units["scatter"], units["x_mean_sd"]) == (unit, u.dex, u.mag)
+
+
+def test_only_the_methods_used_are_cited():
+    columns = {"z": [0.1, 0.5, 1], "mu": [38.3, 42.3, 44.1], "mu_err": 0.1}
+    assert not zoo.HubbleDiagram(**columns).references
+    assert zoo.HubbleDiagram(**columns, prob=[1, 0.9, 0.5]).references[0].startswith("Kunz")
 
 
 @pytest.mark.parametrize(

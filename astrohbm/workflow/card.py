@@ -1,10 +1,12 @@
 """A fit on one screen, as text or as HTML for notebooks."""
 
+from collections.abc import Sequence
 from html import escape
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..tables import unknown
 from . import report
 
 if TYPE_CHECKING:
@@ -35,6 +37,27 @@ def named_labels(fit: "Fit") -> list[str]:
         for i, entry in enumerate(entries)
     }
     return [names.get(label, label) for label in fit.run.diagnostics.labels]
+
+
+def numbered_labels(fit: "Fit") -> list[str]:
+    """Return the labels by index, except where the names are numbers, which indices would mimic."""
+    numbers = {k for k, names in fit.account.index_names.items() if any(map(str.isdigit, names))}
+    labels = zip(fit.run.diagnostics.labels, named_labels(fit), strict=True)
+    return [named if label.partition("[")[0] in numbers else label for label, named in labels]
+
+
+def positions(fit: "Fit", names: Sequence[str] | None) -> list[int]:
+    """Return the places among the scalar parameters of `names`: parameters, or single entries."""
+    labels = list(zip(numbered_labels(fit), named_labels(fit), strict=True))
+    if names is None:
+        return list(range(len(labels)))
+    found = []
+    for name in [names] if isinstance(names, str) else names:
+        matches = [i for i, own in enumerate(labels) if name in (*own, own[0].partition("[")[0])]
+        if not matches:
+            raise ValueError(unknown("parameter", name, fit.keys()))
+        found += matches
+    return found
 
 
 def text(fit: "Fit", prob: float) -> str:

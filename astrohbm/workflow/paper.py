@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..tables import unknown
 from . import card
 
 if TYPE_CHECKING:
@@ -22,8 +21,13 @@ SPECIAL = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
-    "[": "{[}",  # after a line break it would open an optional argument
-    "*": "{*}",
+    "−": "$-$",
+}
+GREEK = """alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu mu nu xi pi rho sigma
+tau upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"""
+SPECIAL |= {  # pdfLaTeX stops at these letters
+    letter: f"$\\{name}$"
+    for letter, name in zip("αβγδεζηθικλμµνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ", GREEK.split(), strict=True)
 }
 
 
@@ -34,37 +38,32 @@ def table(fit: "Fit", names: Sequence[str] | None, prob: float, interval: str) -
     shown, sites = card.named_labels(fit), [label.partition("[")[0] for label in summary.index]
     columns = {"parameter": shown, "unit": [fit.units.get(site, "") for site in sites]}
     found = Table(columns | {name: column.to_numpy() for name, column in summary.items()})
-    for name in summary:
-        found[name].format = ".5g"
     found.meta.update(prob=prob, interval=interval, converged=fit.converged, seed=fit.seed)
-    if names is None:
-        return found
-    rows = []
-    for name in [names] if isinstance(names, str) else names:
-        known = zip(sites, summary.index, shown, strict=True)
-        rows += (matches := [i for i, labels in enumerate(known) if name in labels])
-        if not matches:
-            raise ValueError(unknown("parameter", name, fit.keys()))
-    return found[rows]
+    return found[card.positions(fit, names)]
 
 
 def latex(fit: "Fit", names: Any, prob: float, interval: str) -> str:
     symbols = names if isinstance(names, Mapping) else {}
     rows = table(fit, names, prob, interval)
     has_units = any(rows["unit"])
-    kind = "highest-density" if interval == "hdi" else "equal-tailed"
-    value = "Mode" if fit.is_point else f"Median and {100 * prob:.3g}\\% {kind} interval"
+    kind = "HDI" if interval == "hdi" else "interval"
+    value = "Mode" if fit.is_point else f"Median, {100 * prob:.4g}\\% {kind}"
     lines = [["Parameter", value, "Unit"]]
-    for row in rows:
+    for row, numbered in zip(
+        rows, np.take(card.numbered_labels(fit), card.positions(fit, names)), strict=True
+    ):
         site, bracket, entry = row["parameter"].partition("[")
         label = symbols.get(site, _escaped(site)) + _escaped(bracket + entry)
-        lines.append([symbols.get(row["parameter"], label), _estimate(row), _unit(row["unit"])])
+        label = symbols.get(row["parameter"], symbols.get(numbered, label))
+        guard = "{}" * label.lstrip().startswith(("[", "*"))  # or the line break above takes it
+        lines.append([guard + label, _estimate(row), _unit(row["unit"])])
     body = [" & ".join(cells[: 2 + has_units]) + r" \\" for cells in lines]
     if not fit.converged and not fit.is_point:
         body.append(rf"\multicolumn{{{2 + has_units}}}{{l}}{{\textbf{{Not converged}}}} \\")
+    spacing = r"{\renewcommand{\arraystretch}{1.4}%"  # or stacked errors touch the next row's
     opening = rf"\begin{{tabular}}{{lc{'l' * has_units}}}"
     return "\n".join(
-        [opening, r"\hline", body[0], r"\hline", *body[1:], r"\hline", r"\end{tabular}"]
+        [spacing, opening, r"\hline", body[0], r"\hline", *body[1:], r"\hline", r"\end{tabular}}"]
     )
 
 

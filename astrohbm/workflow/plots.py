@@ -7,7 +7,6 @@ import numpy as np
 
 from .._figures import literal, shown_once
 from ..inference import scalars
-from ..tables import unknown
 from . import card
 
 if TYPE_CHECKING:
@@ -49,7 +48,10 @@ def plot_corner(fit: "Fit", names: Sequence[str] | None) -> "Figure":
         figure_kwargs={"figsize": (side, side), "layout": "constrained"},
     )
     figure = _finished(grid)
-    figure.axes[0].set(yticks=[], ylabel="")  # ArviZ labels this density with its parameter's name
+    for i, row in enumerate(np.reshape(figure.axes, (count, count))):
+        row[i].set(yticks=[], ylabel="")  # a density, which ArviZ labels as the row's parameter
+        for ax in row[1:i]:
+            ax.tick_params(labelleft=False)
     return figure
 
 
@@ -67,19 +69,11 @@ def _scalar_tree(fit: "Fit", names: Sequence[str] | None) -> Any:
     """Return a DataTree of the chosen scalar parameters that vary, under their plot labels."""
     from arviz_base import from_dict
 
-    names = [names] if isinstance(names, str) else names
-    labels, arrays = scalars(fit.run.values)
-    sites = [label.partition("[")[0] for label in labels]
-    for name in set(names or ()) - {*sites, *labels}:
-        raise ValueError(unknown("parameter", name, fit.keys()))
-    chosen = {
-        literal(shown, fit.units.get(site)).replace("/", "∕")
-        + " " * (site in ("chain", "draw")): draws
-        for shown, label, site, draws, ess in zip(
-            card.named_labels(fit), labels, sites, arrays, fit.run.diagnostics.ess_bulk, strict=True
-        )
-        if np.isfinite(ess) and (names is None or site in names or label in names)
-    }
+    labels, arrays, chosen = card.named_labels(fit), scalars(fit.run.values)[1], {}
+    for i in card.positions(fit, names):
+        if np.isfinite(fit.run.diagnostics.ess_bulk[i]):
+            label = literal(labels[i], fit.units.get(labels[i].partition("[")[0]))
+            chosen[label.replace("/", "∕") + " " * (label in ("chain", "draw"))] = arrays[i]
     if not chosen:
         raise ValueError("There is nothing to plot: these parameters are fixed.")
     if names is not None and len(chosen) > 3 * MAX_PANELS:

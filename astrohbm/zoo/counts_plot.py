@@ -31,7 +31,7 @@ def plot(model: "Counts", fit: Fit, ax: "Axes", prob: float) -> None:
         columns = model.catalog.columns
         name = literal(columns.labels["covariates"][0], columns.units["covariates"][0])
         ax.set(xlabel=name, ylabel=flux_label)
-    ax.legend(frameon=False)
+    ax.legend(frameon=False, fontsize="small")
 
 
 def _population(model: "Counts", fit: Fit, ax: "Axes", prob: float, raw: np.ndarray) -> None:

@@ -18,6 +18,13 @@ if TYPE_CHECKING:
 DRAWS = 400
 SIMULATED = 64
 MAX_BINS = 14
+NAMES = {
+    "flat_lcdm": "flat ΛCDM",
+    "lcdm": "ΛCDM",
+    "flat_wcdm": "flat wCDM",
+    "wcdm": "wCDM",
+    "flat_w0wa": "flat w₀wₐCDM",
+}
 
 
 def plot(model: Any, fit: Fit, ax: "Axes", prob: float) -> None:
@@ -32,14 +39,14 @@ def plot(model: Any, fit: Fit, ax: "Axes", prob: float) -> None:
     middle, levels = curves.mean(axis=0), interval(prob)
 
     classes_plot.points(ax, z, residual + np.interp(np.log(z), np.log(grid.z), middle), sd, main)
-    label = f"{model.cosmology}, {prob:.0%} band"
+    label = f"{NAMES.get(model.cosmology, model.cosmology)}, {prob:.0%} band"
     classes_plot.band(ax, grid.z, curves, levels, "-", "C0", label)
     if main is not None:
         ax.plot([], [], "o", ms=3, color=classes_plot.CONTAMINANT, label="likely contaminant")
     ax.set(xlabel="redshift", ylabel="distance modulus + offset [mag]")
     ax.set_ylim(top=ax.get_ylim()[1] + 0.08 * np.ptp(ax.get_ylim()))
 
-    inset = ax.inset_axes((0.36, 0.09, 0.61, 0.42), xscale="log" if z.max() > 5 * z.min() else None)
+    inset = ax.inset_axes((0.38, 0.09, 0.59, 0.38), xscale="log" if z.max() > 5 * z.min() else None)
     weight = (1.0 if main is None else main) / sd**2 + 1e-12
     bins = np.array_split(np.argsort(z), np.clip(len(z) // 10, min(len(z), 10), MAX_BINS))
 
@@ -53,7 +60,8 @@ def plot(model: Any, fit: Fit, ax: "Axes", prob: float) -> None:
         style: Any = {"color": "C3", "lw": 1.2, "ls": "--"}
         inset.plot(binned(z), binned(_selection_bias(fit)[flow]), **style)
         ax.plot([], [], label="expected from selection", **style)
-    inset.set_ylabel("binned residual", fontsize="small", labelpad=1)
+    inset.margins(y=0.2)
+    inset.text(0.03, 0.04, "binned residual", fontsize="small", transform=inset.transAxes)
     inset.tick_params(labelsize="small", which="both")
     inset.xaxis.set_major_formatter("{x:g}")
     inset.xaxis.set_minor_formatter("")

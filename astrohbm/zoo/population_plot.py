@@ -49,18 +49,22 @@ def plot(model: "Population", fit: Fit, ax: "Axes", prob: float, dimension: int)
         found / np.diff(edges), np.insert(interval(prob), 1, 0.5), axis=0
     )
 
-    bins = spaced(low, high, int(np.clip(2 * len(values) ** 0.4, 8, 50)))
+    # The bins end with the data, since one that straddled a threshold would look depleted.
+    first, last = max(low, values.min()), min(high, values.max())
+    ends = (first, last) if first < last else (low, high)
+    bins = spaced(*ends, int(np.clip(2 * len(values) ** 0.4, 8, 50)))
     heights = np.histogram(values, bins)[0] * scale / len(values) / np.diff(bins)
     ax.stairs(heights, bins, fill=True, color="0.82", label="measured values")
     x, repeat = (_middles(edges, log), 1) if steps is None else (np.repeat(edges, 2)[1:-1], 2)
     inside = np.where(upper > 1e-250 * upper.max(), 1.0, np.nan)
     lower, median, upper = np.repeat(np.array([lower, median, upper]) * inside, repeat, axis=1)
-    ax.fill_between(x, lower, upper, color="C0", alpha=0.3, lw=0, label=f"{prob:.0%} band")
-    ax.plot(x, median, color="C0", label="population")
+    ax.fill_between(x, lower, upper, color="C0", alpha=0.3, lw=0)
+    ax.plot(x, median, color="C0", label=f"population, {prob:.0%} band")
     if selected:
-        seen = population_curves.detected_shares(fit, bins, dimension) * scale / np.diff(bins)
+        fine = spaced(low, high, 51)
+        seen = population_curves.detected_shares(fit, fine, dimension) * scale / np.diff(fine)
         ax.plot(
-            _middles(bins, log),
+            _middles(fine, log),
             np.where(seen > 0, seen, np.nan),
             "--",
             color="C1",
@@ -87,11 +91,13 @@ def plot(model: "Population", fit: Fit, ax: "Axes", prob: float, dimension: int)
     top = max(heights.max(), np.nanmax(np.minimum(upper, 3 * median)))
     least = heights[heights > 0].min(initial=top)
     if log or (selected and top > 30 * least):
-        ax.set(yscale="log", ylim=(least / 5, 3 * top))
+        ax.set(yscale="log", ylim=(least / 5, top * max(3, (5 * top / least) ** 0.2)))
     else:
-        ax.set(ylim=(0, 1.3 * top))
+        ax.set(ylim=(0, 1.5 * top))
     ax.set(xlim=(low, high))
-    ax.legend(frameon=False)
+    # Matplotlib's "best" place takes no notice of the histogram.
+    rising = np.nansum(median[: len(x) // 2]) < np.nansum(median[len(x) // 2 :])
+    ax.legend(frameon=False, fontsize="small", loc="upper left" if rising else "upper right")
 
 
 def _range(

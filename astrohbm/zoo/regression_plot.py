@@ -32,14 +32,16 @@ def plot(model: Any, fit: Fit, ax: "Axes", prob: float) -> None:
     rough = rough_values(catalog, "x")[0]
     x_label = literal(columns.label("x"), columns.units["x"][0])
     if catalog.predictors == 1:
-        x, line = tuple(part[:, 0] for part in x), _span(rough)
+        x, along = tuple(part[:, 0] for part in x), np.ravel(rough)
+        line = _span(along)
         grid = line[:, None]
     else:
         slope = np.median(draws["slope"], axis=0)
         slope = slope if slope.any() else np.eye(len(slope))[0]
         noise = np.array([np.broadcast_arrays(*row, y[0])[:-1] for row in catalog.x_noise])
         err = np.sqrt(np.maximum(np.einsum("i,ijn,j->n", slope, noise, slope), 0))
-        x, line = (rough @ slope, err, err), _span(rough @ slope)
+        along = rough @ slope
+        x, line = (along, err, err), _span(along)
         direction = np.cov(rough.T) @ slope
         grid = model.centre + np.outer(line - model.centre @ slope, direction / (direction @ slope))
         terms = (
@@ -62,6 +64,10 @@ def plot(model: Any, fit: Fit, ax: "Axes", prob: float) -> None:
         curve, scatter = trend(group)
         colour, rows = f"C{group or 0}", slice(None) if group is None else catalog.group == group
         _points(ax, catalog, x, y, rows, "0.3" if group is None else colour)
+        rises = curve[:, -1].mean() > curve[:, 0].mean()
+        if group is not None:  # a group's line ends with its data
+            own, step = along[rows], 1.5 * (line[1] - line[0])
+            curve = np.where((line > own.min() - step) & (line < own.max() + step), curve, np.nan)
         band = shown(np.quantile(curve, interval(prob), axis=0), "y")
         label = literal(f" {name}") if name else f"relation, {prob:.0%} band"
         ax.fill_between(shown(line, "x"), *band, color=colour, alpha=0.35, lw=0, zorder=3)
@@ -107,8 +113,14 @@ def plot(model: Any, fit: Fit, ax: "Axes", prob: float) -> None:
         if np.ndim(limit := columns.arrays.get(f"{axis}_limit", [])) == 0:
             draw_line(limit, color="0.5", ls=":", label=f"selection on {axis}")
     ax.set(xlabel=x_label, ylabel=literal(columns.label("y"), columns.units["y"][0]))
-    corner: Any = "upper left" if curve[:, -1].mean() > curve[:, 0].mean() else "upper right"
-    ax.legend(frameon=False, loc="best" if len(catalog) <= MAX_ERROR_BARS else corner)
+    corner: Any = "upper left" if rises else "upper right"
+    ax.legend(
+        frameon=False,
+        fontsize="small",
+        loc="best" if len(catalog) <= MAX_ERROR_BARS else corner,
+        ncols=1 + (len(names) > 4),
+        title=literal(columns.label("group")) if names else None,
+    )
 
 
 def _span(x: np.ndarray) -> np.ndarray:
