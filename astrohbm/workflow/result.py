@@ -278,7 +278,7 @@ class Fit:
             columns |= dict.fromkeys(["sd", "lo", "hi"], np.full(len(rows), np.nan))
         diagnostics = self.run.diagnostics
         columns |= {name: getattr(diagnostics, name) for name in ("ess_bulk", "ess_tail", "r_hat")}
-        return diagnostics.labels, columns
+        return card.numbered_labels(self), columns
 
     @functools.cached_property
     def account(self) -> Account:
