@@ -260,6 +260,18 @@ def test_numpyro_idioms():
     np.testing.assert_array_equal(fit.idata["posterior"]["draw_"].values.ravel(), fit["draw"])
 
 
+def test_missing_observations_may_be_uniform_or_vectors():
+    def model(seen):
+        centre = sample("mean", dist.Normal(0.0, 1.0)) * jnp.ones(2)
+        with numpyro.plate("row", 3):
+            sample("share", dist.Uniform(0.0, 1.0), obs=np.full(3, 0.5), obs_mask=seen)
+            sample("pair", dist.Normal(centre).to_event(1), obs=np.ones((3, 2)), obs_mask=seen)
+
+    fit = ahb.fit(model, np.array([True, False, True]), seed=0)
+    assert fit.converged and fit["share"][:, 1].std() == pytest.approx(12**-0.5, rel=0.08)
+    assert (fit["mean"].mean(), fit["mean"].std()) == pytest.approx((0.8, 5**-0.5), rel=0.08)
+
+
 def test_a_program_may_use_numpy_on_its_data():
     def model(y):
         normal_mean(y[np.isfinite(y)] - np.nanmin(y))

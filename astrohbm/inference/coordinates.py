@@ -1,5 +1,6 @@
 """Unconstrained coordinates in which each latent site's prior has about unit scale."""
 
+import copy
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -91,12 +92,13 @@ class Standardise(Messenger):
         free = loc + jnp.exp(log_scale) * z
         msg["value"] = transform(free)
         stretch = transform.log_abs_det_jacobian(free, msg["value"])
-        if msg["name"].endswith("_unobserved") and shape == prior.batch_shape:
+        if msg["name"].endswith("_unobserved"):
             # `obs_mask` leaves the entries that were observed with no density at all. They get a
             # unit normal in `z`, which integrates to 1 whatever the other parameters are.
-            idle = prior.log_prob(msg["value"]) == 0
-            unit = -(z**2 + math.log(2 * math.pi)) / 2
-            self.log_jacobian += jnp.where(idle, unit, stretch + log_scale).sum()
+            event = tuple(range(-transform.domain.event_dim, 0))
+            unit = -(z**2 + math.log(2 * math.pi)).sum(event) / 2
+            own = stretch + log_scale.sum(event)
+            self.log_jacobian += jnp.where(unmasked(prior), own, unit).sum()
         else:
             self.log_jacobian += stretch.sum() + log_scale.sum()
 
@@ -106,6 +108,17 @@ def innermost(prior: Any) -> Any:
     while isinstance(prior, dist.ExpandedDistribution | dist.Independent | dist.MaskedDistribution):
         prior = prior.base_dist
     return prior
+
+
+def unmasked(fn: Any) -> Any:
+    """Return which entries of a batch the masks leave in. NumPyro keeps a mask itself private."""
+    if isinstance(fn, dist.ExpandedDistribution):
+        return unmasked(fn.base_dist)
+    if not isinstance(fn, dist.MaskedDistribution):
+        return True
+    probe = copy.copy(fn)
+    probe.base_dist = dist.Normal().expand(fn.shape()).to_event(fn.event_dim)
+    return (probe.log_prob(jnp.zeros(fn.shape())) != 0) & unmasked(fn.base_dist)
 
 
 def is_proper(prior: Any) -> bool:
