@@ -14,6 +14,8 @@ import astrohbm as ahb
 from astrohbm import zoo
 from astrohbm.catalogs import Asymmetric
 from astrohbm.selection import Threshold
+from astrohbm.tables.covariance import symmetric
+from astrohbm.tables.densities import density_at
 
 DATA = {name: np.round(8 * column) for name, column in pairs(40).items()}
 NAMES = {name: name for name in DATA}
@@ -195,3 +197,14 @@ def test_bad_input_is_explained(change, message):
 def test_a_misspelt_option_of_fit_lists_the_valid_ones():
     with pytest.raises(TypeError, match="Did you mean 'seed'"):
         ahb.fit(zoo.Counts([1, 2]), sead=1)
+
+
+def test_a_covariance_may_be_a_table():
+    matrix = np.eye(3) + 0.1
+    np.testing.assert_array_equal(symmetric(Table(matrix), np.arange(3), 3), matrix)
+
+
+@pytest.mark.parametrize("density", [lambda x: x[:, None], lambda x: x[:2], lambda x, y: x])
+def test_a_density_of_the_wrong_shape_is_named(density):
+    with pytest.raises(ValueError, match="one density at each of 5 points"):
+        density_at(density, np.ones(5))

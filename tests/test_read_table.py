@@ -2,10 +2,8 @@
 
 import csv
 import gzip
-import os
 import subprocess
 import sys
-from pathlib import Path
 
 import h5py
 import numpy as np
@@ -396,13 +394,6 @@ def test_import_leaves_astropy_and_pyarrow_unloaded():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
-@pytest.fixture
-def data():
-    if "ASTROHBM_DATA" not in os.environ:
-        pytest.skip("set ASTROHBM_DATA to the folder of real data")
-    return Path(os.environ["ASTROHBM_DATA"])
-
-
 @pytest.mark.parametrize(
     ("name", "rows", "numeric"),
     [
@@ -430,14 +421,14 @@ def data():
     ],
 )
 @pytest.mark.filterwarnings("ignore::astropy.units.UnitsWarning")
-def test_real_tables(data, name, rows, numeric):
-    table = read_table(data / name)
+def test_real_tables(real_data, name, rows, numeric):
+    table = read_table(real_data / name)
     assert len(table) == rows
     assert table[numeric].dtype.kind == "f"
 
 
-def test_real_cds_columns_agree_with_a_plain_split(data):
-    path = data / "regression/lusso2020/table3.dat"
+def test_real_cds_columns_agree_with_a_plain_split(real_data):
+    path = real_data / "regression/lusso2020/table3.dat"
     expected = np.array([line.split()[-12:] for line in path.read_text().splitlines()], float)
     table = read_table(path)
     np.testing.assert_array_equal(np.transpose([table[n] for n in table.colnames[1:]]), expected)

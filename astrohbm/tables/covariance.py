@@ -11,6 +11,8 @@ MAX_DENSE = 6000  # rows of a covariance, which is factorised once
 
 def symmetric(cov: Any, kept: np.ndarray, size: int, name: str = "cov") -> np.ndarray:
     """Return rows and columns `kept` of a (size, size) matrix, if they are finite and symmetric."""
+    if hasattr(cov, "itercols"):  # a matrix as `read_table` returns it
+        cov = np.ma.column_stack(list(cov.itercols()))
     if np.shape(cov) != (size, size):
         raise ValueError(f"{name} has shape {np.shape(cov)}; {size} rows need {(size, size)}.")
     if len(kept) > MAX_DENSE:
@@ -21,10 +23,9 @@ def symmetric(cov: Any, kept: np.ndarray, size: int, name: str = "cov") -> np.nd
     matrix = np.asarray(np.ma.filled(np.ma.asarray(cov, float), np.nan))
     matrix = matrix[np.ix_(kept, kept)] if len(kept) < size else matrix
     sd = np.sqrt(np.abs(np.diag(matrix)))
-    for wrong, rule in (
-        (~np.isfinite(matrix), "finite and unmasked"),
-        (np.abs(matrix - matrix.T) > 1e-4 * np.outer(sd, sd) + 1e-7 * sd.max() ** 2, "symmetric"),
-    ):
+    with np.errstate(invalid="ignore"):
+        lopsided = np.abs(matrix - matrix.T) > 1e-4 * np.outer(sd, sd) + 1e-7 * sd.max() ** 2
+    for wrong, rule in (~np.isfinite(matrix), "finite and unmasked"), (lopsided, "symmetric"):
         if wrong.any():
             i, j = kept[np.argwhere(wrong)[0]]
             raise ValueError(f"{name} must be {rule}, and is not at row {i}, column {j}.")

@@ -11,6 +11,16 @@ def density_at(density: Any, points: np.ndarray) -> Any:
 
     `points` has shape (point,) or (point, dimension); a function takes one array per dimension.
     """
+    try:
+        return _evaluated(density, points)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"{density!r} does not give one density at each of {len(points):,} points in "
+            f"{points[0].size} dimension(s): {error}"
+        ) from error
+
+
+def _evaluated(density: Any, points: np.ndarray) -> Any:
     if hasattr(density, "log_prob"):
 
         def evaluate(x: Any) -> Any:
@@ -22,5 +32,5 @@ def density_at(density: Any, points: np.ndarray) -> Any:
     if hasattr(density, "pdf"):
         return np.reshape(density.pdf(points), (len(points), -1)).prod(axis=-1)
     if callable(density):
-        return np.asarray(density(*points.reshape(len(points), -1).T)) + np.zeros(len(points))
+        return np.broadcast_to(density(*points.reshape(len(points), -1).T), len(points)) * 1.0
     return density
