@@ -126,7 +126,7 @@ class Concentrated(Orthogonal):
         size = catalog.predictors
         kind, shape = (dist.Normal, ()) if size == 1 else (dist.MultivariateNormal, (size,))
         if not isinstance(along, kind) or along.shape() != shape:
-            raise TypeError(f"along must be one {kind.__name__} distribution of shape {shape}.")
+            raise TypeError(f'along must be one {kind.__name__} of shape {shape}, or "uniform".')
         self.along = along
         super().__init__(catalog, line, scatter)
 

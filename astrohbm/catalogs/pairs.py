@@ -132,19 +132,19 @@ class Pairs(Catalog):
             raise TypeError("Give a Gamma background population exactly when there are off_counts.")
         return Related(self, relation, background)
 
-    def orthogonal(self, line: Line, scatter: Any, along: Any = None) -> Orthogonal:
+    def orthogonal(self, line: Line, scatter: Any, along: Any) -> Orthogonal:
         """Return the distribution of the measurements when `scatter` is orthogonal to `line`.
 
         `along` is the Normal or MultivariateNormal population of places on it, measured from its
-        point nearest the origin. None makes them uniform, which biases the slope unless the errors
-        are round.
+        point nearest the origin. "uniform" gives hyper-fit's likelihood, whose slope is biased
+        unless the errors are round.
         """
         if not (self.x_axis.is_normal and self.y_axis.is_normal) or self.x_cut or self.y_cut:
             raise ValueError(
                 "Orthogonal scatter together with limits, selection, log axes, or asymmetric or "
                 "Poisson errors is not supported."
             )
-        if along is None:
+        if isinstance(along, str) and along == "uniform":
             return Orthogonal(self, line, scatter)
         return Concentrated(self, line, scatter, along)
 

@@ -213,7 +213,7 @@ class Survey(Catalog):
     @functools.cached_property
     def summed(self) -> list[Summed]:
         alone = self.background is None
-        return [Summed.of(rows, self.law, compressed=alone) for rows in self.thinned(self.parts)]
+        return [Summed.of(rows, self.law, alone, total=True) for rows in self.thinned(self.parts)]
 
     @functools.cached_property
     def summed_depths(self) -> Summed | None:

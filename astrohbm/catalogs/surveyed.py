@@ -61,7 +61,8 @@ class Surveyed(Marginal):
         for summed in survey.summed:
             rows, weight = self._few(summed)
             total += (weight * rows.log_integral(self.law, self.level)).sum()
-            total += summed.offset if self.level < len(summed.subsets) else 0.0
+            if summed.offsets is not None and self.level < len(summed.subsets):
+                total += summed.offsets[self.level]
         weight, log_detected = self._depths()
         return _possible(total - (weight * log_detected).sum())
 

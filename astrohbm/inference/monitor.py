@@ -1,5 +1,6 @@
 """Threads, the progress bar, the clock, the checkpoint and Ctrl-C, shared by a fit's stages."""
 
+import itertools
 import os
 import sys
 import threading
@@ -67,6 +68,16 @@ class Monitor:
     def map(self, work: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
         """Return `work(item)` for every item, computed on all cores."""
         return list(self._pool.map(work, items))
+
+    def batch(
+        self, label: str, work: Callable[[Any], T], jobs: Iterator[Any], total: int
+    ) -> list[T]:
+        """Like `map`, with progress. The first job runs alone, and compiles for the rest."""
+        self.stage(label, total)
+        results: list[T] = []
+        for piece in self.pieces(total, 16 * CORES, first=1):
+            results += self.map(work, itertools.islice(jobs, piece.stop - piece.start))
+        return results
 
     def stage(self, label: str, total: int) -> None:
         """Start counting towards `total` under a new label."""

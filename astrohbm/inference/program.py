@@ -66,7 +66,11 @@ class Program:
         Changes whenever the compiled code would.
     work, width : int
         The cost of one evaluation in additions, and the size of its largest step.
+    separable : bool or None
+        Whether each object's ln L is the same among any others, once that has been tested.
     """
+
+    separable: bool | None = None
 
     def __init__(
         self,

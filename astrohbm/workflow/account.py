@@ -35,10 +35,8 @@ def describe(fit: "Fit") -> Account:
     if catalog is not None:
         account.dropped_rows.extend(catalog.columns.dropped.tolist())
     account.notes.extend(fit.run.notes)
-    if noise := integration.noise(program, fit.run):
-        parts = " and ".join(
-            f"{variance:.2g} from the {source}" for source, variance in noise.items()
-        )
+    if fit.noise:
+        parts = " and ".join(f"{part:.2g} from the {source}" for source, part in fit.noise.items())
         account.notes.append(f"The Monte Carlo variance of ln L is {parts}.")
     if isinstance(model, Model):
         account = account._replace(title=repr(model))

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..inference import Monitor, Program
-from ..inference.monitor import CORES
 from ..inference.target import Target
 from ..tables import unknown
 from . import report
@@ -65,12 +64,8 @@ def fit_many(
             return error
 
     jobs = list(zip(calls.values(), seeds, strict=True))
-    outcomes: list[Any] = []
     with Monitor(progress=progress) as monitor:
-        monitor.stage("fitting", len(jobs))
-        # The first fit runs alone, so that the others find its compiled code.
-        for piece in monitor.pieces(len(jobs), 16 * CORES, first=1):
-            outcomes += monitor.map(run, jobs[piece])
+        outcomes: list[Any] = monitor.batch("fitting", run, iter(jobs), len(jobs))
     fits = Fits(dict(zip(calls, outcomes, strict=True)), int(seed), monitor.seconds)
     if not len(fits):
         raise ValueError(f"No catalog could be fitted. {outcomes[0]}") from outcomes[0]
@@ -179,21 +174,26 @@ class _Padding:
         except EntangledError:
             return program
         weighted = padded.weighted(1.0 * weight)
+
+        def alike(other: Objects, draw: Any) -> bool:
+            padded.evaluator(0)  # it compiles meanwhile
+            found = other.evaluate(draw, 0)
+            return padded.confirms(draw, 0, found.terms[0, : objects.count], found.rest)
+
         with self._lock:
             if padded.program.key not in self._draws:
                 # Only the first is compiled at its own size, which shows any use of its length.
                 with Monitor() as monitor:
                     target = Target(weighted, monitor)
                     draw = target.values(target.guess()[None] + 0.1)
-                safe = objects.alike(padded, objects.count, draw)
-                self._draws[padded.program.key] = draw if safe else None
+                self._draws[padded.program.key] = draw if alike(objects, draw) else None
         if (draw := self._draws[padded.program.key]) is None:
             return program
         if isinstance(program.function, Model):
             return weighted
         # Other padding shows a program that mixes rows, perhaps only in this catalog.
         other = objects.take(np.minimum(np.arange(size), objects.count - 1), like=padded.program)
-        return weighted if other.alike(padded, objects.count, draw) else program
+        return weighted if alike(other, draw) else program
 
 
 def _calls(models: Any, data: Any) -> dict[Any, Any]:

@@ -149,6 +149,11 @@ class Blend:
         """Solve for quantiles by Newton's method on the probit of the CDF, kept in a bracket."""
         positive, target = self._first[name].positive, ndtri(levels)
         known = sd <= 1e-12 * np.abs(mean)
+        if not (known.all() or self.sums[name][2].any() or hasattr(self._first[name], "chance")):
+            # Each draw fixes the value, so the CDF is a staircase with no slope to follow.
+            batches = np.split(self.index, range(self._batch, len(self.index), self._batch))
+            values = [_moments(self._draws(tuple(batch))[name])[0] for batch in batches]
+            return np.quantile(np.concatenate(values), levels[:, 0], axis=0, overwrite_input=True)
         sd = np.where(known, np.abs(mean) + 1e-100, sd)
         # Cantelli's inequality brackets any quantile by the mean and sd.
         low, high = mean - sd * np.sqrt(1 / levels - 1), mean + sd * np.sqrt(levels / (1 - levels))

@@ -11,7 +11,6 @@ import numpy as np
 from scipy.special import bdtr, kolmogorov
 
 from ..inference import METHODS, Monitor, Program, scalars
-from ..inference.monitor import CORES
 from ..tables import unknown
 from . import check_plots, report
 from .discrepancy import normal_scores
@@ -102,11 +101,7 @@ def calibrate(
         # A rule that looks only at the data leaves the ranks uniform.
         accept = getattr(program.function, "can_fit", None)
         jobs = zip(catalogs.catalogs(runs, accept), rng.spawn(runs), strict=True)
-        monitor.stage("calibrating", runs)
-        outcomes: list[_Outcome] = []
-        # The first fit runs alone, so that the others find its compiled code.
-        for piece in monitor.pieces(runs, 16 * CORES, first=1):
-            outcomes += monitor.map(run, itertools.islice(jobs, piece.stop - piece.start))
+        outcomes = monitor.batch("calibrating", run, jobs, runs)
     if not any(outcome.ranks for outcome in outcomes):
         raise ValueError(f"No simulated catalog could be fitted and ranked. {outcomes[0].failure}")
     notes += [redrawn_note(catalogs)] if catalogs.failed else []
@@ -142,7 +137,7 @@ class _Runner:
         try:
             options = dataclasses.replace(self.options, seed=int(rng.integers(2**32)))
             result = fit_call(on_new_data(self.program, self.catalogs, data), options)
-        except (ValueError, np.linalg.LinAlgError) as error:
+        except ValueError as error:
             return _Outcome({}, str(error))
         draws = result.run.subset(result.run.spaced(RANKED_DRAWS))
         if self.prior is not None and self.prior.may_fail:

@@ -114,7 +114,7 @@ def log_evidence(
             )
         run, (log_z, error, problems) = _integral(target, fit, rng)
         shift, uncertainty = _quadrature(target, run, fit.level)
-    noise = math.sqrt(sum(integration.noise(program, run).values()))
+    noise = math.sqrt(fit.monte_carlo_variance)
     if problems:
         message = " ".join(["The evidence is not reliable.", *problems])
         warnings.warn(message, ConvergenceWarning, stacklevel=3)

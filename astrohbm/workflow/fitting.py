@@ -17,7 +17,7 @@ from ..inference import METHODS, Monitor, Program, Run, sample
 from ..inference.approximations import APPROXIMATIONS
 from ..inference.devices import has_fast_float64
 from ..tables import unknown
-from . import capacity, hosts, integration, pieces
+from . import capacity, hosts, integration
 from .model import Model
 from .reduction import Reduction
 from .refinement import Refinement
@@ -146,16 +146,17 @@ def fit_call(
             return refinement.of_source(reduction), refinement.level, seed
 
         run, level, seed = source.lead(work)
-        program = integration.refined(source.program, level) if level else source.program
-        run.problems += integration.noise_problems(program, run)
-        if isinstance(program.function, Model):
-            run.problems += program.function.problems(run)
+    program = integration.refined(source.program, level) if level else source.program
     if options.precision == "float32" and not any("loat32" in note for note in run.notes):
         run.notes.append("This fit made no sums over a large catalog, so it was all in float64.")
     if refinement.stand_in:
-        pieces.SEPARATE[program] = True
+        program.separable = True
     found = {"seconds": monitor.seconds, "level": level, "stand_in": refinement.stand_in}
-    return Fit(run, program, seed=seed, ess=options.ess, **found)
+    result = Fit(run, program, seed=seed, ess=options.ess, **found)
+    run.problems += integration.noise_problems(result.noise)
+    if isinstance(program.function, Model):
+        run.problems += program.function.problems(result)
+    return result
 
 
 def bound(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Program:

@@ -123,9 +123,8 @@ def noise(program: Program, run: Run) -> dict[str, float]:
     return {k: float(np.quantile(np.nan_to_num(v, nan=1e30), 0.9)) for k, v in found.items()}
 
 
-def noise_problems(program: Program, run: Run) -> list[str]:
+def noise_problems(parts: dict[str, float]) -> list[str]:
     """Say so if samples or injections are too few."""
-    parts = noise(program, run)
     if (total := sum(parts.values())) < MAX_VARIANCE:
         return []
     needed = " and ".join(

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from astropy.table import Table
     from matplotlib.axes import Axes
 
-    from ..inference import Run
     from .result import Fit
 
 
@@ -73,9 +72,7 @@ class Model(Tree):
             valid = [valid for valid in parameters if not valid.startswith("_")]
             raise ValueError(unknown("prior", name, valid))
         self.priors: dict[str, Any] = {}
-        self.guesses: dict[
-            str, Any
-        ] = {}  # starting values, where the priors' centres would mislead
+        self.guesses: dict[str, Any] = {}  # starts, where the priors' centres would mislead
         for name, parameter in parameters.items():
             if name not in given and parameter.default is None:
                 raise ValueError(f"{name!r} has no default prior; give one in priors=.")
@@ -144,8 +141,8 @@ class Model(Tree):
         """Return names for the entries of vector parameters."""
         return {}
 
-    def problems(self, run: "Run") -> list[str]:
-        """Return reasons, known only to this model, why the draws are not its posterior."""
+    def problems(self, fit: "Fit") -> list[str]:
+        """Return reasons, known only to this model, why the draws must not be quoted."""
         return []
 
     def doubts(self, fit: "Fit") -> list[str]:

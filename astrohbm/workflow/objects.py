@@ -2,12 +2,12 @@
 
 The program is not told. Each array that has an axis as long as the objects is cut, and it is run
 again. That changes its meaning if it mixes rows, as `x - x.mean()` does, so callers compare the
-results from different sets of rows, with `agree`, before they rely on any.
+results from different sets of rows, with `confirms`, before they rely on any.
 """
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -134,11 +134,13 @@ class Objects:
         found = jax.device_get([kernel(draws, number) for number in range(count_of(draws))])
         return Evaluated(*map(np.array, zip(*found, strict=True)))
 
-    def alike(self, other: "Objects", count: int, draw: Mapping[str, np.ndarray]) -> bool:
-        """Whether `other` gives the same results, but for the objects after the first `count`."""
-        other.evaluator(0)
-        own, theirs = (objects.evaluate(draw, 0) for objects in (self, other))
-        return agree(own.terms[:, :count], theirs.terms[:, :count]) and agree(own.rest, theirs.rest)
+    def confirms(
+        self, draw: Mapping[str, np.ndarray], level: int, terms: np.ndarray, rests: Iterable[Any]
+    ) -> bool:
+        """Whether the first objects' ln L, and the rest, are what they were in other company."""
+        own = self.evaluate(draw, level)
+        same = _agree(own.terms[0, : len(terms)], terms)
+        return same and all(_agree(own.rest[0], rest) for rest in rests)
 
 
 def runs(count: int, most: int) -> Iterator[tuple[slice, int]]:
@@ -149,7 +151,7 @@ def runs(count: int, most: int) -> Iterator[tuple[slice, int]]:
         yield slice(first, first + size), start - first
 
 
-def agree(first: Any, second: Any) -> bool:
+def _agree(first: Any, second: Any) -> bool:
     """Whether two results differ only by rounding."""
     return np.shape(first) == np.shape(second) and bool(
         np.allclose(first, second, rtol=1e-7, atol=1e-9, equal_nan=True)

@@ -1,20 +1,17 @@
 """What follows a fit, on a large catalog: taken a piece at a time, so that memory is bounded."""
 
 import contextlib
-import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
-from ..inference import Program, Run, joint_log_density
+from ..inference import Monitor, Program, Run, joint_log_density
 from .integration import level_of
-from .objects import MIN_PIECE, MIN_WORK, EntangledError, Objects, agree
+from .objects import MIN_PIECE, MIN_WORK, EntangledError, Objects
 from .sites import Sweep
-
-# Whether each program's objects have been found to be independent.
-SEPARATE: weakref.WeakKeyDictionary[Program, bool] = weakref.WeakKeyDictionary()
+from .totals import Totals
 
 
 def divisible(program: Program, run: Run, insist: bool = False) -> Objects | None:
@@ -24,20 +21,15 @@ def divisible(program: Program, run: Run, insist: bool = False) -> Objects | Non
         return None
     if program.work < MIN_WORK and objects.count <= objects.piece_size and not insist:
         return None
-    if program not in SEPARATE:
-        SEPARATE[program] = False
-        with contextlib.suppress(EntangledError):
-            SEPARATE[program] = _separate(objects, run.subset(run.spaced(1)))
-    return objects if SEPARATE[program] else None
-
-
-def _separate(objects: Objects, draw: Mapping[str, np.ndarray]) -> bool:
-    level, rows = level_of(objects.program), np.linspace(0, objects.count - 1, 255, dtype=int)
-    (few := objects.take(rows)).evaluator(level)
-    found = [(one.evaluate(draw, level), skip) for one, skip in objects.pieces(objects.piece_size)]
-    own, terms = few.evaluate(draw, level), np.concatenate([f.terms[0, skip:] for f, skip in found])
-    rest = objects.sums_itself or all(agree(own.rest, other.rest) for other, _ in found)
-    return rest and agree(own.terms[0], terms[rows])
+    if program.separable is None:
+        program.separable, level = False, level_of(program)
+        rows = np.linspace(0, objects.count - 1, 255, dtype=int)
+        with contextlib.suppress(EntangledError), Monitor() as monitor:
+            (few := objects.take(rows)).evaluator(level)
+            draw = run.subset(run.spaced(1))
+            terms, rests = Totals(objects, monitor).witness(draw, level, rows)
+            program.separable = few.confirms(draw, level, terms, rests * (not objects.sums_itself))
+    return objects if program.separable else None
 
 
 def log_densities(program: Program, run: Run, index: np.ndarray) -> np.ndarray:
@@ -46,13 +38,8 @@ def log_densities(program: Program, run: Run, index: np.ndarray) -> np.ndarray:
     whole = not objects or objects.sums_itself or objects.count <= objects.piece_size
     if whole or not (objects := divisible(program, run)):
         return program.replay("log_density", joint_log_density, draws, 8)
-    total = np.zeros(len(index))
-    for number, (piece, skip) in enumerate(objects.pieces(objects.piece_size)):
-        kernel = piece.evaluator(level_of(program))
-        for i in range(len(index)):
-            found = kernel(draws, i, skip)
-            total[i] += float(found.total) + (0 if number else float(found.rest[0]))
-    return total
+    with Monitor() as monitor:
+        return Totals(objects, monitor).log_densities(draws, level_of(program))
 
 
 def sweep_of(

@@ -7,6 +7,7 @@ them all. The result is then checked against the whole catalog at the fit's own 
 """
 
 import functools
+import itertools
 import math
 from typing import Self
 
@@ -14,7 +15,7 @@ import numpy as np
 
 from ..inference import Outlook, Program, Run
 from ..inference.mode import NEGLIGIBLE
-from .objects import MIN_WORK, EntangledError, Objects, agree, count_of
+from .objects import MIN_WORK, EntangledError, Objects, count_of
 from .sources import Source
 from .totals import Draws
 
@@ -120,10 +121,7 @@ class Reduction:
         draw = _at(draws, np.zeros(1, int))
         each = [choice.rows for choice in self._choices]
         terms, rests = zip(*self.source.ask("witness", draw, self.level, each=each), strict=True)
-        own = self.rows.evaluate(draw, self.level)
-        if not agree(own.terms[0], np.concatenate(terms)):
-            raise EntangledError
-        if not all(agree(own.rest[0], rest) for host in rests for rest in host):
+        if not self.rows.confirms(draw, self.level, np.concatenate(terms), itertools.chain(*rests)):
             raise EntangledError
         self._separate = True
 

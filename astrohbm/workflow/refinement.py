@@ -45,10 +45,12 @@ class Refinement:
             if self._too_coarse(program, outlook):
                 raise _ChangedError
 
+        earlier = None
         while True:
             program = self._at_level(program)
             with contextlib.suppress(_ChangedError):
-                run = self.draw(program, preview=preview)
+                run = self.draw(program, preview=preview, earlier=earlier)
+                earlier = None if run.problems else run
                 draws = integration.testing_draws(program, run)
                 if self._accepts(run, integration.integration_error(program, draws)):
                     return run

@@ -108,7 +108,11 @@ class Fit:
     @property
     def monte_carlo_variance(self) -> float:
         """The variance of ln L that finite samples and injections cause. It must be under 1."""
-        return sum(integration.noise(self.program, self.run).values(), 0.0)
+        return sum(self.noise.values(), 0.0)
+
+    @functools.cached_property
+    def noise(self) -> dict[str, float]:
+        return integration.noise(self.program, self.run)
 
     @property
     def priors(self) -> dict[str, str]:

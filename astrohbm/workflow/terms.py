@@ -1,5 +1,6 @@
 """One observed site of a trace, seen as a list of objects: for blocks and plain distributions."""
 
+import copy
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -52,7 +53,7 @@ class Terms:
         weight = self._aligned(1.0 if scale is None else scale, fn)
         while fn is not self.base:
             if isinstance(fn, dist.MaskedDistribution) and fn.event_dim >= self.event_dim:
-                weight = weight * self._aligned(fn._mask, fn)
+                weight = weight * self._aligned(_mask_of(fn), fn)
             fn = fn.base_dist
         return self._flat(weight * 1.0)
 
@@ -110,6 +111,13 @@ class Terms:
 
     def _flat(self, array: Any) -> Array:
         return jnp.broadcast_to(array, self.shape).ravel()
+
+
+def _mask_of(masked: dist.MaskedDistribution) -> Array:
+    """NumPyro keeps the mask private, so let it mask a log density of 1."""
+    probe, zeros = copy.copy(masked), jnp.zeros(masked.shape())
+    probe.base_dist = dist.Delta(zeros, 1.0, masked.event_dim)
+    return probe.log_prob(zeros)
 
 
 class HeldOut(Wrapped):

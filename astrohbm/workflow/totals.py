@@ -36,7 +36,7 @@ class Totals:
         The most that float32's error in ln L has varied within a pass, if it was tried.
     """
 
-    def __init__(self, objects: Objects, monitor: Monitor, single: bool) -> None:
+    def __init__(self, objects: Objects, monitor: Monitor, single: bool = False) -> None:
         self.objects, self.monitor, self.single = objects, monitor, single
         self.single_error: float | None = None
 
@@ -56,6 +56,11 @@ class Totals:
         self.single = self.single_error < SINGLE_TOLERANCE
         return found - errors.mean() if self.single else summed(draws, False)
 
+    def log_densities(self, draws: Draws, level: int) -> np.ndarray:
+        """Return the joint log density at each draw."""
+        parts = list(self._pass(draws, level, False, lambda f, _: [f.total, np.asarray(f.rest)[0]]))
+        return sum(part[:, 0] for part in parts) + parts[0][:, 1]
+
     def witness(self, draw: Draws, level: int, rows: np.ndarray) -> tuple[np.ndarray, list[Any]]:
         """Return the ln L of these `rows` at one draw, and the rest of each piece's results."""
         rests = []
@@ -64,9 +69,8 @@ class Totals:
             rests.append(np.asarray(found.rest))
             return np.asarray(found.terms)[repeated:]
 
-        return np.concatenate([part[0] for part in self._pass(draw, level, False, keep)])[
-            rows
-        ], rests
+        terms = np.concatenate([part[0] for part in self._pass(draw, level, False, keep)])
+        return terms[rows], rests
 
     def choose(self, share: float, seed: int, draws: Draws | None, level: int) -> Choice:
         """Draw a `share` of the rows: half evenly, and half by their ln L's variance over `draws`.
@@ -111,11 +115,8 @@ class Totals:
         self, draws: Draws, level: int, single: bool, keep: Callable[[Any, int], Any]
     ) -> Iterator[np.ndarray]:
         """Yield for each piece what `keep` takes from its results, stacked over the draws."""
-        pieces, monitor, count = (
-            self._singles if single else self._doubles,
-            self.monitor,
-            count_of(draws),
-        )
+        pieces = self._singles if single else self._doubles
+        monitor, count = self.monitor, count_of(draws)
         monitor.stage("summing the catalog", len(pieces) * count)
         for piece, repeated in pieces:
             if monitor.out_of_time:

@@ -5,18 +5,20 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from scipy.special import erfcx, ndtr
+from scipy.special import erfcx, log_ndtr, ndtr
 
 from ..catalogs import Pairs
 from ..catalogs.axes import Axis, Counted, Nodes
 from ..catalogs.errors import errors_matter
 from ..catalogs.normal import Conditioned
+from ..catalogs.related import Cut
 from .scales import Scales, rough_values, spread_out
 
 MAX_COMPONENTS = 10
 MAX_CHOSEN = 4
 MAX_FITTED_ROWS = 2000
 EM_STEPS = 60
+LARGE = 1000  # objects, which show well enough what a cut on y has hidden
 
 # From components' means and covariances to each object's ln L, and its true x's mean and variance.
 Expectation = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]
@@ -29,6 +31,7 @@ class Mixture(NamedTuple):
     mean: np.ndarray  # (component, P)
     cov: np.ndarray  # (component, P, P)
     log_likelihood: float
+    spare: bool = False  # it fits the parent of a cut on y, which one Gaussian would too
 
 
 class _Cut(NamedTuple):
@@ -39,13 +42,15 @@ class _Cut(NamedTuple):
     err: float
 
 
-def first_fit(catalog: Pairs, scales: Scales, components: Any, sensitive: bool) -> Mixture | None:
+def first_fit(catalog: Pairs, scales: Scales, components: Any, bent: bool) -> Mixture | None:
     """Fit `components` Gaussians, or as many as matter. Return None if that is one.
 
     A plain line is unbiased with one Gaussian whatever the true shape, and gains only some
-    precision from more. A `sensitive` model (limits, selection, a curve) is not.
+    precision from more. A model with limits, selection or a `bent` relation is not.
     """
-    size = catalog.predictors
+    size, cuts = catalog.predictors, sum(cut is not None for cut in (catalog.x_cut, catalog.y_cut))
+    censored = catalog.side("x").any() or catalog.side("y").any()
+    sensitive = bool(censored or cuts or bent)
     if components is not None and not (
         isinstance(components, int | np.integer)
         and 1 <= components <= min(MAX_COMPONENTS, len(catalog))
@@ -72,6 +77,11 @@ def first_fit(catalog: Pairs, scales: Scales, components: Any, sensitive: bool) 
         return None
 
     expect = _normal_step(x, err) if normal else _quadrature_step(catalog, rows, scales)
+    if len(catalog) > LARGE and catalog.y_cut and cuts == size == 1 and not (censored or bent):
+        through = _cut_through_y(catalog, rows, x[:, 0], err[:, 0], scales)
+        one, more = (_deconvolve(x, expect, count, through) for count in (1, least))
+        if more.log_likelihood < one.log_likelihood + penalty:
+            return more._replace(spare=True)
     cut = _standard_cut(catalog, scales)
     best = _deconvolve(x, expect, least, cut)
     for count in range(least + 1, most + 1):
@@ -164,15 +174,36 @@ def _deconvolve(x: np.ndarray, expect: Expectation, components: int, cut: _Cut |
 
 
 def _standard_cut(catalog: Pairs, scales: Scales) -> _Cut | None:
-    if catalog.x_cut is None:
-        return None
-    passing = catalog.x_cut.passing
-    limit, err = float(np.median(catalog.x_cut.limit)), float(np.median(passing.low))
-    if passing.log:
+    return catalog.x_cut and _typical(catalog.x_cut, float(scales.x_centre), float(scales.x_spread))
+
+
+def _typical(cut: Cut, centre: float, spread: float) -> _Cut:
+    limit, err = float(np.median(cut.limit)), float(np.median(cut.passing.low))
+    if cut.passing.log:
         limit = max(limit, err, 1e-300)
         limit, err = np.log10(limit), err / limit / np.log(10)
-    centre, spread = float(scales.x_centre), float(scales.x_spread)
-    return _Cut(float(passing.side), (limit - centre) / spread, err / spread)
+    return _Cut(float(cut.passing.side), (limit - centre) / spread, err / spread)
+
+
+def _cut_through_y(
+    catalog: Pairs, rows: np.ndarray, x: np.ndarray, err: np.ndarray, scales: Scales
+) -> _Cut:
+    """Return the soft cut on x that a cut on y amounts to, from a truncated least-squares line."""
+    from scipy.optimize import minimize
+
+    assert catalog.y_cut is not None
+    y = (rough_values(catalog, "y")[0][rows, 0] - scales.y_centre) / scales.y_spread
+    side, limit, _ = _typical(catalog.y_cut, scales.y_centre, scales.y_spread)
+
+    def misfit(line: np.ndarray) -> float:
+        mean, sd = line[0] + line[1] * x, np.exp(line[2])
+        kept = log_ndtr(side * (mean - limit) / sd)
+        return float(np.mean(((y - mean) / sd) ** 2 / 2 + line[2] + kept))
+
+    intercept, slope, log_sd = minimize(misfit, np.zeros(3), bounds=[(-4, 4)] * 3).x
+    slope = np.copysign(max(abs(slope), 1e-3), slope)
+    blur = np.hypot(np.median(err), np.exp(log_sd) / slope)
+    return _Cut(side * np.sign(slope), (limit - intercept) / slope, blur)
 
 
 def _hidden(mean: np.ndarray, variance: np.ndarray, cut: _Cut) -> tuple[np.ndarray, ...]:

@@ -75,7 +75,7 @@ class OrthogonalRegression(Model):
             data=data,
             missing=missing,
         )
-        catalog.orthogonal(Line(0.0, 0.0), 1.0)  # refuses other kinds of error now, not in fit
+        catalog.orthogonal(Line(0.0, 0.0), 1.0, "uniform")  # refuses other kinds of error now
         scales = measure(catalog)
         self.centre, self.centroid = scales.x_centre, np.append(scales.x_centre, scales.y_centre)
         line = curves.Line().parameters(scales)
@@ -129,7 +129,8 @@ class OrthogonalRegression(Model):
         weights = 1.0 if self.catalog.weights is None else self.catalog.weights
 
         def pull(slope: np.ndarray) -> float:
-            block = self.catalog.orthogonal(Line(0.0, slope.reshape(self.centre.shape)), scatter)
+            line = Line(0.0, slope.reshape(self.centre.shape))
+            block = self.catalog.orthogonal(line, scatter, "uniform")
             return -0.5 * np.sum(weights * np.log(block.variance()) + np.zeros(len(self.catalog)))
 
         centre = slopes.mean(axis=0)
@@ -162,9 +163,9 @@ class OrthogonalRegression(Model):
             found["_along_factor"] = Parameter(factor, shape * 2)
         return found
 
-    def _places(self, values: Mapping[str, Any]) -> dist.Distribution | None:
+    def _places(self, values: Mapping[str, Any]) -> dist.Distribution | str:
         if self.along == "uniform":
-            return None
+            return self.along
         mean, sd = values.get("along_mean"), values["along_sd"]
         if mean is None:
             centre = self.centroid @ plane_axes(values["slope"])

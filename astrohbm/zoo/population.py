@@ -123,6 +123,9 @@ class Population(Model):
     def units(self) -> dict[str, Any]:
         return self.law.units(self.value_units)
 
+    def problems(self, fit: Fit) -> list[str]:
+        return population_doubts.efficiency(self, fit, grave=True)
+
     def doubts(self, fit: Fit) -> list[str]:
         return population_doubts.find(self, fit)
 

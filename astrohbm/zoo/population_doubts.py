@@ -18,6 +18,12 @@ if TYPE_CHECKING:
 FAR_OUTSIDE = 6  # errors
 SHIFT = 0.5  # of a posterior sd
 DRAWS = 200
+MAX_UNSEEN = 0.05  # of the objects; published maps leave a percent or two at zero efficiency
+MISPLACED = (
+    "The objects' true values do not lie where the efficiency says that they should: there it "
+    "averages {:.2g}. Either the law fits badly, or the efficiency is not one of the true value, "
+    'averaged over the noise. If detection does not depend on this noise, pass on="true".'
+)
 UNSEEN = (
     "{:.1%} of the objects lie where the efficiency is zero. They count as part of the "
     "population, and bias it. Cut them, or mend the efficiency."
@@ -44,7 +50,7 @@ def find(model: "Population", fit: Fit) -> list[str]:
                 f"The threshold's errors{where} grow with the values, but are taken as each "
                 "object's depth. If that is photon noise, give the error at the limit instead."
             )
-    return doubts + _efficiency(model, fit) + _faint_bound(model, fit)
+    return doubts + efficiency(model, fit, grave=False) + _faint_bound(model, fit)
 
 
 def _errors_follow_values(survey: Survey) -> bool:
@@ -62,8 +68,11 @@ def _errors_follow_values(survey: Survey) -> bool:
     return bool(np.ptp(cut.err) and abs(np.corrcoef(ranks)[0, 1]) > 0.8)
 
 
-def _efficiency(model: "Population", fit: Fit) -> list[str]:
-    """If an efficiency allows for the noise, objects' posteriors lie where it says they should."""
+def efficiency(model: "Population", fit: Fit, grave: bool) -> list[str]:
+    """If an efficiency allows for the noise, objects' posteriors lie where it says they should.
+
+    Return the `grave` faults, which fail the verdict, or else the others.
+    """
 
     def suspect(survey: Any) -> bool:
         found = survey.detectability
@@ -74,20 +83,17 @@ def _efficiency(model: "Population", fit: Fit) -> list[str]:
 
     surveys = [survey for survey in model.surveys if len(survey) and suspect(survey)]
     found: Any = over_draws(fit, "efficiencies", compare, 8) if surveys else []
+    faults, unseen = [], list(map(_between_tiles, model.surveys))
     for survey, (own, expected) in zip(surveys, found, strict=True):
         own, expected = own.mean(axis=0), expected.mean()
         allowed = max(4 * own.std() / np.sqrt(len(own)), 0.03 * expected)
         # At worst, the fit puts the whole population where the efficiency is all but zero.
         if _is_noisy(survey) and (abs(own.mean() - expected) > allowed or expected < 1e-9):
-            return [
-                "The objects' true values do not lie where the efficiency says that they should: "
-                f"there it averages {own.mean():.2g}. Either the law fits badly, or the efficiency "
-                "is not one of the true value, averaged over the noise. If detection does not "
-                'depend on this noise, pass on="true".'
-            ]
-        if unseen := np.mean(own == 0):
-            return [UNSEEN.format(unseen)]
-    return [UNSEEN.format(share) for share in map(_between_tiles, model.surveys) if share]
+            faults.append((MISPLACED.format(own.mean()), expected < 1e-9))
+        unseen.append(np.mean(own == 0))
+    if share := max(unseen):
+        faults.append((UNSEEN.format(share), share > MAX_UNSEEN))
+    return [text for text, is_grave in faults if is_grave == grave]
 
 
 def _between_tiles(survey: Survey) -> float:

@@ -128,12 +128,14 @@ def around(mixture: Mixture | None, scales: Scales, count: int, selected: bool) 
         stretch[:, 1 + i], stretch[:, 1 + size + i] = mixture.mean[:, i], 1
         stretch[:, 1 + 2 * size :] = lower * (rows == i)
     free = np.linalg.svd(idle.reshape(len(idle), -1))[2][len(idle) :].T.reshape(*anchor.shape, -1)
+    # Priors that go as count^-¼ are wide against the data's precision, which goes as count^-½, but
+    # narrow enough to straighten the ridges along which different mixtures look alike.
     if not selected:
-        # Wide against the data's precision, which goes as count^-½, but narrow enough to
-        # straighten the ridges along which different mixtures look alike.
         return Predictors(size, anchor, 1.5 * count**-0.25 * free)
     widths = np.full(anchor.shape, 0.2)
     widths[:, 0], widths[:, 1 : 1 + size] = 0.4, 0.3 / diagonal
+    if mixture.spare:
+        widths *= (count / 200) ** -0.25
     # Selection multiplies the parent by roughly exp(αx + βx²/2), so those changes must be free.
     tilts = np.zeros((*anchor.shape, 2, size))
     for i, (home, variance) in enumerate(zip(mixture.mean.T, diagonal.T**2, strict=True)):

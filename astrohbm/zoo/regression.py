@@ -131,12 +131,11 @@ class Regression(Model):
         shape = curve.parameters(scales)
         curves.require_enough_data(catalog, shape, priors or {}, "scatter")
 
-        censored = catalog.side("x").any() or catalog.side("y").any()
         selected = catalog.x_cut is not None or catalog.y_cut is not None
         bent = scatter_trend or not isinstance(curve, curves.Line | curves.PowerLaw)
         self.predictors: Any = components  # a saved fit passes the population that it had
         if not isinstance(components, predictors.Predictors):
-            mixture = first_fit(catalog, scales, components, bool(censored or selected or bent))
+            mixture = first_fit(catalog, scales, components, bent)
             derive = selected and not {"x_mean", "x_sd"} & set(priors or ())
             self.predictors = predictors.around(mixture, scales, len(catalog), derive)
         rest = self._scatter_parameters(scales) | self.predictors.parameters(scales)

@@ -175,19 +175,15 @@ class Supernovae(StandardCandles):
         names = [*POPULATION, *DRIFT, *DUST, "limit_shift"] if surveys else []
         return super().index_names() | dict.fromkeys(names, surveys)
 
-    def doubts(self, fit: Fit) -> list[str]:
-        found, columns, redshifts = (
-            super().doubts(fit),
-            self.catalog.columns,
-            self.catalog.redshifts,
-        )
-        relative = (columns.arrays.get("z_err", 0) / redshifts.z)[redshifts.flow]
-        if np.mean(relative**2) > MAX_REDSHIFT_ERROR**2:
-            found.append(
-                f"z_err is typically {np.sqrt(np.mean(relative**2)):.0%} of z. Errors this large "
-                "bias the distances, because the model takes them only to first order."
-            )
-        return found
+    def problems(self, fit: Fit) -> list[str]:
+        redshifts = self.catalog.redshifts
+        relative = (self.catalog.columns.arrays.get("z_err", 0) / redshifts.z)[redshifts.flow]
+        if not np.sum(relative**2) > MAX_REDSHIFT_ERROR**2 * len(relative):
+            return []
+        return [
+            f"z_err is typically {np.sqrt(np.mean(relative**2)):.0%} of z. Errors this large "
+            "bias the distances, because the model takes them only to first order."
+        ]
 
     def _checked_limit_err(self, limit_err: Any) -> float:
         limit = self.catalog.limit

@@ -25,11 +25,13 @@ class Subset(NamedTuple):
     weight: np.ndarray
 
 
-def compress(features: list[np.ndarray] | None, count: int, cost: float) -> list[Subset]:
+def compress(
+    features: list[np.ndarray] | None, count: int, cost: float, kinks: int = 0
+) -> list[Subset]:
     """Return subsets that double in size; beyond the last, all rows are needed.
 
     Their sizes depend only on `count`, on how many features vary, and on the `cost` of a row, in
-    evaluations of a density.
+    evaluations of a density. No cell spans a whole number of the first feature below `kinks`.
     """
     if features is None:
         return []
@@ -43,6 +45,7 @@ def compress(features: list[np.ndarray] | None, count: int, cost: float) -> list
         if sum(p) <= DEGREES[len(points) - 1]
     ]  # fmt: skip
     first = math.ceil(max(1.1 * count**0.22 * len(points) ** 0.5, CHEAP / cost / len(powers)))
+    first += kinks
     counts = [first << level for level in range(LEVELS)]
     counts = [
         cells
@@ -53,7 +56,7 @@ def compress(features: list[np.ndarray] | None, count: int, cost: float) -> list
         return []
     kinds = sum(
         (f.astype(int) << i for i, f in enumerate(f for f in varying if f.dtype == bool)),
-        np.zeros(count, int),
+        np.clip(features[0], 0, kinks).astype(int) if kinks else np.zeros(count, int),
     )
     roots = [np.flatnonzero(kinds == kind) for kind in np.flatnonzero(np.bincount(kinds))]
     if len(roots) > first:

@@ -21,34 +21,35 @@ class Summed(NamedTuple):
 
     rows: Rows
     subsets: list[Subset]
-    offset: Any = np.zeros(())  # what the subsets leave out, whatever the parameters
+    offsets: Any = None  # what each subset leaves out, whatever the parameters
 
     @classmethod
-    def of(cls, rows: Any, law: Law | None, compressed: bool) -> "Summed":
-        """Do ahead of the fit whatever depends only on the data and the law's bins."""
+    def of(cls, rows: Any, law: Law | None, compressed: bool, total: bool = False) -> "Summed":
+        """Do ahead of the fit whatever depends only on the data and the law's bins.
+
+        If only the `total` is wanted, constants may move from the rows to `offsets`.
+        """
         compressed = compressed and isinstance(rows, Measured)
         axes = getattr(rows, "axes", ())
         if isinstance(law, Histogram) and all(getattr(a, "off", None) is None for a in axes):
             binned = Binned.of(rows, law)
-            if compressed and not any(axis.noisy for axis in axes):
-                return cls._by_bin(binned)
-            subsets = compress(rows.features(), rows.count, law.size / 10) if compressed else []
-            return cls(binned, subsets)
+            if not compressed:
+                return cls(binned, [])
+            if not any(axis.noisy for axis in axes):
+                return cls._offset(binned, binned.by_bin())
+            features, cost = rows.features(), law.size / 10
+            if total and law.dimensions == 1 and features and len(features) <= 2:
+                return cls._offset(binned, compress(binned.features(), rows.count, cost, law.size))
+            return cls(binned, compress(features, rows.count, cost))
         if not compressed:
             return cls(rows, [])
         return cls(rows, compress(rows.features(), rows.count, rows.width(law, rows.resolution(0))))
 
     @classmethod
-    def _by_bin(cls, binned: "Binned") -> "Summed":
-        """Exact values in one bin have the same likelihood, but for a constant."""
-        size, bins = len(binned.weights), binned.weights.argmax(axis=0)
-        if binned.count <= size:
-            return cls(binned, [])
-        _, first, count = np.unique(bins, return_index=True, return_counts=True)
-        padding = (0, size - len(first))
-        subset = Subset(np.pad(first, padding, "edge"), np.pad(1.0 * count, padding))
-        offset = binned.log_scale.sum() - binned.log_scale[first] @ count
-        return cls(binned, [subset] * (LEVELS + 1), np.asarray(offset))
+    def _offset(cls, binned: "Binned", subsets: list[Subset]) -> "Summed":
+        constant = binned.log_scale + np.log(binned.weights.sum(axis=0) + 1e-300)
+        kept = np.array([constant[rows] @ weight for rows, weight in subsets])
+        return cls(binned, subsets, constant.sum() - kept)
 
 
 class Binned(Rows):
@@ -69,6 +70,21 @@ class Binned(Rows):
         with jax.ensure_compile_time_eval():  # a program may hold the survey as a constant
             found = np.asarray(_bin(rows, law.even()))
         return cls(np.ascontiguousarray(found[:, 1:].T), found[:, 0] + np.log(law.size))
+
+    def by_bin(self) -> list[Subset]:
+        """Exact values in one bin have the same likelihood, but for a constant."""
+        size, bins = len(self.weights), self.weights.argmax(axis=0)
+        _, first, count = np.unique(bins, return_index=True, return_counts=True)
+        padding = (0, size - len(first))
+        subset = Subset(np.pad(first, padding, "edge"), np.pad(1.0 * count, padding))
+        return [subset] * (LEVELS + 1) * (self.count > size)
+
+    def features(self) -> list[np.ndarray]:
+        """Return the mean of each object's bin number, and its spread beyond two adjacent bins."""
+        place = np.arange(len(self.weights))
+        mass, mean, square = np.vander(place, 3, True).T @ self.weights
+        mean, square = mean / (mass + 1e-300), square / (mass + 1e-300)
+        return [mean, np.sqrt(np.abs(square - mean**2 - mean % 1 * (1 - mean % 1)) + 0.25)]
 
     def log_integral(self, law: Law, level: int) -> Array:
         if not isinstance(law, Histogram) or law.size != len(self.weights):
