@@ -20,7 +20,7 @@ from xray_spectra import (
 
 import astrohbm as ahb
 from astrohbm import catalogs, zoo
-from astrohbm.catalogs import index_tables
+from astrohbm.catalogs.xray import index_tables
 
 CCD = instrument(75, 100)
 slow = pytest.mark.slow

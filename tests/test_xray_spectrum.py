@@ -14,8 +14,8 @@ from xray_spectra import depth, folded, instrument, noise_shape, observe, power_
 
 import astrohbm as ahb
 from astrohbm import catalogs, zoo
-from astrohbm.catalogs.energy_bins import CROSS_SECTION, EnergyBins
-from astrohbm.catalogs.folded import log_moment
+from astrohbm.catalogs.xray.energy_bins import CROSS_SECTION, EnergyBins
+from astrohbm.catalogs.xray.folded import log_moment
 
 CCD, FINE = instrument(), instrument(150, 900)
 DATA = observe(CCD, np.random.default_rng(0), 1e-4 * folded(CCD, power_law(2, 0.3)), 60, 5)

@@ -5,7 +5,7 @@ from astropy.io import fits
 from scipy.special import ndtr
 
 from astrohbm.catalogs import XrayCounts
-from astrohbm.catalogs.energy_bins import CROSS_SECTION
+from astrohbm.catalogs.xray.energy_bins import CROSS_SECTION
 
 EXPOSURE = 1e4
 

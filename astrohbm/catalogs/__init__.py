@@ -3,11 +3,11 @@
 from .base import Catalog, Marginal
 from .candidates import CandidateCounts
 from .candles import Candles
+from .changes import CountSeries
 from .classes import Contaminant, Recalibration
 from .classified import Classified
 from .clusters import ClusterStars, Isochrones
 from .correlated import CorrelatedPairs
-from .count_series import CountSeries
 from .errors import Asymmetric, PoissonErrors
 from .fits import read
 from .gaussian import Exact, Gaussian
@@ -16,8 +16,6 @@ from .likelihoods import Joint, Likelihoods, Mixed
 from .moduli import Moduli
 from .pairs import Pairs
 from .parallaxes import Parallaxes
-from .photon_indices import PhotonIndices
-from .pileup import Pileup
 from .poisson import Poisson
 from .process import observe
 from .sky import SkyNeighbours, SkyPositions
@@ -26,7 +24,7 @@ from .tabulated import Grid, Samples
 from .transients.photometry import Photometry
 from .transients.supernova_photometry import SupernovaPhotometry
 from .vectors import NoisyVectors, velocity_projection
-from .xray_counts import XrayCounts
+from .xray import PhotonIndices, Pileup, XrayCounts
 
 __all__ = [
     "Asymmetric",

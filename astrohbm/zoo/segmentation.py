@@ -7,7 +7,7 @@ import numpy as np
 import numpyro.distributions as dist
 
 from ..catalogs import CountSeries
-from ..catalogs.segmented import LEAST_LOG_LAW
+from ..catalogs.changes.segmented import LEAST_LOG_LAW
 from ..tables import Columns, list_rows, quotient
 from ..workflow import Fit, Model, Prior
 from ..workflow.model import Parameter

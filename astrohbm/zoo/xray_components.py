@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..catalogs.energy_bins import EnergyBins
+from ..catalogs.xray.energy_bins import EnergyBins
 from ..tables import unknown
 from ..workflow import Prior
 from ..workflow.model import Parameter

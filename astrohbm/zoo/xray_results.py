@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 import jax.numpy as jnp
 import numpy as np
 
-from ..catalogs.energy_bins import EnergyBins
 from ..catalogs.gamma_counts import gamma_parameters
+from ..catalogs.xray.energy_bins import EnergyBins
 from ..inference import innermost
 from ..tables.ogip import energy_band
 from ..workflow import Fit

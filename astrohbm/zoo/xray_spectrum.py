@@ -11,7 +11,7 @@ import numpy as np
 import numpyro
 
 from ..catalogs import Pileup, XrayCounts
-from ..catalogs.energy_bins import EnergyBins
+from ..catalogs.xray.energy_bins import EnergyBins
 from ..tables import unknown
 from ..tables.ogip import energy_band, kilovolts, read_ogip
 from ..workflow import Fit, Model, Prior

@@ -5,11 +5,11 @@ from typing import Any, Self
 import numpy as np
 import numpyro.distributions as dist
 
-from ..tables import Columns, list_rows, quotient
+from ...tables import Columns, list_rows, quotient
+from ..base import Catalog
+from ..poisson import MAX_COUNTS
 from . import arrivals, joint_segment_sums, rate_grid
 from .arrivals import MAX_BANDS
-from .base import Catalog
-from .poisson import MAX_COUNTS
 from .segmented import Segmented
 
 MAX_BINS = 50_000

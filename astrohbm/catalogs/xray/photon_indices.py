@@ -9,12 +9,12 @@ import numpyro.distributions as dist
 from jax import Array, lax
 from jax.scipy.special import erfc
 
-from ..tables import Columns
-from ..tables.values import look_up
-from .base import Catalog, Marginal
+from ...tables import Columns
+from ...tables.values import look_up
+from ..base import Catalog, Marginal
+from ..members import NormalMixture
+from .counts import XrayCounts
 from .index_tables import Events, tabulate
-from .members import NormalMixture
-from .xray_counts import XrayCounts
 
 MAX_SPECTRA = 10_000
 HARMONICS = 8

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..tables import Columns
-from ..tables.units import convert, quotient
+from ...tables import Columns
+from ...tables.units import convert, quotient
 from . import rate_grid
 
 FIRST_BINS = 64

@@ -9,11 +9,11 @@ import numpyro.distributions as dist
 from jax import Array, lax
 from jax.scipy.special import gammaincc, logsumexp, xlogy
 
+from ..base import Marginal
+from ..gamma_poisson import stirling_error
+from ..members import Tabulated
 from . import joint_segment_sums, rate_grid, segment_sums
-from .base import Marginal
-from .gamma_poisson import stirling_error
 from .joint_segment_sums import SLOTS, Merges
-from .members import Tabulated
 from .segment_sums import Steps
 
 TABULATED = 32  # points of each bin's CDF

@@ -11,12 +11,12 @@ import numpyro.distributions as dist
 from jax import Array
 from scipy.special import gammaln
 
-from ..tables import Columns
-from ..tables.ogip import MAX_ELEMENTS, energy_band, kilovolts, read_ogip
-from .base import Catalog
+from ...tables import Columns
+from ...tables.ogip import MAX_ELEMENTS, energy_band, kilovolts, read_ogip
+from ..base import Catalog
+from ..gamma_poisson import MAX_SHAPE, TINY
 from .energy_bins import EnergyBins
 from .folded import MAX_SUMMED, Folded
-from .gamma_poisson import MAX_SHAPE, TINY
 from .pileup import Pileup
 
 NODES = 384  # energies at which the coarsest copy of the response is held

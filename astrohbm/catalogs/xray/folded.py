@@ -7,21 +7,21 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array, lax
 
-from . import gamma_poisson as gp
-from .base import Catalog, Marginal
-from .count_tails import count_cdf
-from .gamma_counts import (
+from .. import gamma_poisson as gp
+from ..base import Catalog, Marginal
+from ..count_tails import count_cdf
+from ..gamma_counts import (
     PoissonGamma,
     _Counts,
     gamma_parameters,
     given_off_counts,
     log_off_counts,
 )
+from ..replicas import Replica
 from .pileup import Pileup
-from .replicas import Replica
 
 if TYPE_CHECKING:
-    from .xray_counts import Spectrum, XrayCounts
+    from .counts import Spectrum, XrayCounts
 
 MAX_SUMMED = 150  # counts in a channel, beyond which quadrature costs less than the exact sum
 
