@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 2
 LIBRARIES = ("jax", "numpyro", "numpy", "scipy", "arviz-base")
 CHECKED_DRAWS = 8
+MAX_SHIFT = 1.0  # of every stored log density alike
 LARGEST = 1e300  # stands for infinity, which JSON lacks
 # Everything that a file may rebuild. The zoo adds the public classes when it is imported.
 CLASSES: dict[str, type] = {"Prior": Prior}
@@ -111,8 +112,11 @@ def verify(program: Program, run: Run, stored: list[float]) -> None:
             raise ValueError(
                 f"This is not the model that was fitted: the file has no such {name!r}."
             )
-    gap = np.abs(_log_densities(program, run) - stored).max()
-    slack = integration.TOLERANCE if integration.approximate_sites(program) else 1e-6
+    change = _log_densities(program, run) - stored
+    gap, slack = np.abs(change).max(), 1e-6
+    if integration.approximate_sites(program):
+        # A fit bounds only how its quadrature's error varies, so a better rule may shift them all.
+        slack = integration.TOLERANCE + min(abs(change.max() + change.min()) / 2, MAX_SHIFT)
     if not gap <= slack + 1e-11 * np.abs(stored).max():
         raise ValueError(
             f"This is not the model that was fitted: its log density differs by {gap:.3g}. "
