@@ -28,7 +28,7 @@ def assert_same(path, rows=slice(None), scale=1.0, ratio=4.0, band=BAND, **optio
     catalog = XrayCounts.from_ogip(path, band=band, **options)
     np.testing.assert_array_equal(catalog.observed.T, [ON[rows], OFF[rows]])
     expected = (CCD["response"] * CCD["area"] * scale)[rows]
-    np.testing.assert_allclose(catalog.response * catalog.area, expected, 1e-6)
+    np.testing.assert_allclose(catalog.response.toarray() * catalog.area, expected, 1e-6)
     np.testing.assert_allclose(catalog.off_ratio, ratio, 1e-6)
     np.testing.assert_allclose(catalog.bins[:2], [CCD["energy_lo"], CCD["energy_hi"]], 1e-6)
     assert catalog.exposure == EXPOSURE
@@ -131,7 +131,6 @@ def test_a_bad_spectrum_names_its_fault(pha, change, message):
         assert_same(write_pha(pha, ON, **change))
 
 
-@pytest.mark.filterwarnings("ignore:File may have been truncated")
 def test_bad_responses_and_options_name_their_fault(pha):
     for band, message in ((20, 30), "from 0.5 to 8 keV"), ((7, 2), "low < high"), (3, "two energ"):
         with pytest.raises(ValueError, match=message):

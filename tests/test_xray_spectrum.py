@@ -181,7 +181,8 @@ def test_units_containers_and_dropped_rows_give_the_same_data():
     change = {name: 1e3 * DATA[name] * u.eV for name in ("channel_lo", "channel_hi", "energy_lo")}
     change |= {"area": DATA["area"] / 1e4 * u.m**2, "exposure": 10 * u.ks, "counts": "n"}
     other = catalogs.XrayCounts(**DATA | change, data={"n": counts}, missing="drop")
-    for name in "observed", "response", "energy":
+    np.testing.assert_allclose(other.response.toarray(), CCD["response"][:149])
+    for name in "observed", "energy":
         np.testing.assert_allclose(getattr(other, name), getattr(plain, name)[:149])
     np.testing.assert_allclose([*other.bins[:2], other.area], [*plain.bins[:2], plain.area])
     assert other.exposure == 1e4 and other.columns.dropped.tolist() == [149]

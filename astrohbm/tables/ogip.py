@@ -9,7 +9,6 @@ import numpy as np
 from .ogip_response import Extension, Response, extensions, read_response
 from .values import list_rows
 
-MAX_ELEMENTS = 2**26  # of the response within the band, which is held as a dense matrix
 DUBIOUS = 2  # the quality that grouping tools give to channels that are left over
 
 
@@ -97,11 +96,8 @@ def read_ogip(
         notes.append(f"Left out {flagged}, which QUALITY marks as bad.")
     if not keep.any():
         raise ValueError(f"QUALITY marks every channel of {path} in the band as bad.")
-    if keep.sum() * len(area) > MAX_ELEMENTS:
-        raise ValueError(
-            f"The response has {keep.sum():,} channels in the band and {len(area):,} energies; "
-            f"the limit is {MAX_ELEMENTS:,} elements. Narrow the band."
-        )
+    if not np.all((scale := source.area_scale[keep]) >= 0):
+        raise ValueError(f"AREASCAL in {path} must not be negative or NaN.")
     if np.any(source.table.get("SYS_ERR", 0.0) > 0):
         notes.append("The file's SYS_ERR has no part in a Poisson likelihood.")
     found = {
@@ -109,13 +105,16 @@ def read_ogip(
         "channel": source.channel[keep],
         "channel_lo": lower[keep],
         "channel_hi": upper[keep],
-        "response": response.matrix[index[keep]].toarray() * source.area_scale[keep, None],
+        "response": response.matrix[index[keep]] * scale[:, None],
         "energy_lo": response.energy_lo,
         "energy_hi": response.energy_hi,
         "area": area,
         "exposure": source.exposure,
     }
     if background is not None:
+        for one, other in (source.table, off.table), (off.table, source.table):
+            if not one.has("BACKSCAL") and np.any(other.get("BACKSCAL", 1.0) != 1):
+                raise ValueError(f"{other.path} has a BACKSCAL, so {one.path} needs one too.")
         with np.errstate(all="ignore"):  # the catalog names channels with no valid ratio
             ratio = (off.exposure * off.region[match] / (source.exposure * source.region))[keep]
             if modelled_background:
@@ -132,8 +131,8 @@ def _read_pha(path: Path, row: int | None, shared: bool = False) -> Pha:
     """Read one spectrum. A `shared` file may be of type I when the source's is of type II."""
     table = extensions(path, "SPECTRUM")[0]
     name = "COUNTS" if "COUNTS" in table.columns else "RATE"
-    if table.column(name).ndim == 2:
-        count = len(table.column(name))
+    if table.stored(name).ndim == 2 and table.stored("CHANNEL").ndim == 2:
+        count = len(table.stored(name))
         row = 0 if row is None and count == 1 else row
         if row not in range(count):
             raise ValueError(
@@ -151,20 +150,17 @@ def _read_pha(path: Path, row: int | None, shared: bool = False) -> Pha:
     if np.ptp(exposure) != 0 or not 0 < exposure.flat[0] < np.inf:
         raise ValueError(f"{path} needs one positive EXPOSURE.")
     seconds = float(exposure.flat[0])
-    counts = table.column(name) * (seconds if name == "RATE" else 1)
-    channel = table.column("CHANNEL")
-    if len(np.unique(channel)) != len(counts):
-        raise ValueError(f"{path} repeats a CHANNEL.")
+    counts = table.column(name, finite=False) * (seconds if name == "RATE" else 1)
+    channel, order = table.channels()
     quality = table.get("QUALITY", 0.0)
     grouped = np.any(table.get("GROUPING", 0.0) == -1)
     good = (quality == 0) | ((quality == DUBIOUS) & grouped)
     area_scale, back_scale = table.get("AREASCAL", 1.0), table.get("BACKSCAL", 1.0)
-    order = np.argsort(channel)
-    channel, counts, good, area_scale, region = (
-        np.broadcast_to(column, order.shape)[order]
-        for column in (channel, counts, good, area_scale, area_scale * back_scale)
-    )
-    return Pha(table, channel, counts, good, seconds, area_scale, region)
+    columns = counts, good, area_scale, back_scale
+    if any(column.shape not in ((1,), order.shape) for column in columns):
+        raise ValueError(f"The columns of {path} need one value for each CHANNEL.")
+    counts, good, area_scale, back_scale = (np.broadcast_to(c, len(order))[order] for c in columns)
+    return Pha(table, channel, counts, good, seconds, area_scale, area_scale * back_scale)
 
 
 def _whole(pha: Pha, rows: np.ndarray, remedy: str) -> np.ndarray:
@@ -197,7 +193,7 @@ def _align(source: Pha, channel: np.ndarray, path: Path, notes: list[str]) -> np
 
 
 def _named_file(table: Extension, keyword: str) -> str:
-    name = table.columns.get(keyword, table.header.get(keyword)) if table.has(keyword) else ""
+    name = table.columns.get(keyword, table.keyword(keyword)) if table.has(keyword) else ""
     name = (name.decode() if isinstance(name, bytes) else str(name)).strip()
     return "" if name.lower() in ("none", "") else name
 

@@ -1,5 +1,6 @@
 """The tables of an OGIP file, and the RMF and ARF among them (CAL/GEN/92-002)."""
 
+import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,33 +18,63 @@ class Extension(NamedTuple):
     columns: dict[str, Any]
     units: dict[str, str]
 
+    def keyword(self, name: str) -> Any:
+        from astropy.io.fits import VerifyError
+
+        try:
+            return self.header.get(name)
+        except VerifyError:
+            raise ValueError(f"{name} in {self.path} cannot be read.") from None
+
     def has(self, name: str) -> bool:
-        return name in self.columns or self.header.get(name) is not None
+        return name in self.columns or self.keyword(name) is not None
 
     def word(self, keyword: str) -> str:
-        return str(self.header.get(keyword, "")).strip().upper()
+        return str(self.keyword(keyword)).strip().upper()
 
-    def column(self, name: str) -> np.ndarray:
+    def stored(self, name: str) -> np.ndarray:
         if name not in self.columns:
             wanted = "COUNTS or RATE" if name == "RATE" else name
             raise ValueError(f"{self.path} has no {wanted} column; it has {list(self.columns)}.")
-        values = self.columns[name]
-        return values if values.dtype == object else np.asarray(values, float)
+        return np.asarray(self.columns[name])
+
+    def numbers(self, name: str, values: Any, finite: bool = True) -> np.ndarray:
+        try:
+            values = np.atleast_1d(np.asarray(values, float))
+        except (TypeError, ValueError):
+            raise ValueError(f"{name} in {self.path} is not a number.") from None
+        if values.ndim > 1:
+            raise ValueError(f"{name} in {self.path} has shape {values.shape}; it needs one axis.")
+        if finite and not np.isfinite(values).all():
+            raise ValueError(f"{name} in {self.path} holds NaN or infinity.")
+        return values
+
+    def column(self, name: str, finite: bool = True) -> np.ndarray:
+        return self.numbers(name, self.stored(name), finite)
 
     def get(self, name: str, default: float) -> np.ndarray:
         """Return a column, or else the keyword that stands for a constant one."""
-        try:
-            found = self.columns.get(name, self.header.get(name)) if self.has(name) else default
-            return np.atleast_1d(np.asarray(found, float))
-        except (TypeError, ValueError):
-            raise ValueError(f"{name} in {self.path} is not a number.") from None
+        found = self.columns.get(name, self.keyword(name)) if self.has(name) else default
+        return self.numbers(name, found, finite=False)
 
     def scaled(self, name: str, unit: str) -> np.ndarray:
         """Return a column in the `unit` that the memo asks for, converting any other."""
-        from astropy.units import Unit
+        from astropy import units
 
-        own = Unit(self.units.get(name) or unit, parse_strict="silent")
-        return self.column(name) * (own.to(unit) if own.is_equivalent(unit) else 1)
+        own = units.Unit(self.units.get(name) or unit, parse_strict="silent")
+        if isinstance(own, units.UnrecognizedUnit):  # such as KeV
+            return self.column(name)
+        own = (own * units.ph / units.ct) if units.ct in own.bases else own
+        if not own.is_equivalent(unit):
+            raise ValueError(f"{name} in {self.path} is in {self.units[name]}; it needs {unit}.")
+        return self.column(name) * own.to(unit)
+
+    def channels(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the increasing numbers of the channels, and their rows."""
+        channel, rows = np.unique(self.column("CHANNEL"), return_index=True)
+        if len(rows) < len(self.column("CHANNEL")):
+            raise ValueError(f"{self.path} repeats a CHANNEL.")
+        return channel, rows
 
 
 class Response(NamedTuple):
@@ -65,7 +96,10 @@ def extensions(path: Path, *names: str) -> list[Extension]:
     from astropy.io import fits
 
     found, others = [], []
-    with path.open("rb") as stream:  # astropy would download a name that looks like a URL
+    # Given a name, astropy would download one that looks like a URL.
+    with path.open("rb") as stream, warnings.catch_warnings():
+        # After these it skips the rest of the file, which may be a part of the response.
+        warnings.filterwarnings("error", "File may have been truncated|Error validating header")
         try:
             with fits.open(stream, memmap=False) as file:
                 for hdu in file[1:]:
@@ -79,7 +113,7 @@ def extensions(path: Path, *names: str) -> list[Extension]:
                     columns = {name.upper(): hdu.data[name] for name in hdu.columns.names}
                     units = {column.name.upper(): column.unit for column in hdu.columns}
                     found += [Extension(path, header, columns, units)] * bool(len(hdu.data))
-        except (OSError, EOFError, TypeError, ValueError) as error:
+        except Exception as error:  # a damaged header makes astropy raise any kind
             raise ValueError(f"Cannot read {path} as FITS: {error}.") from None
     if not found:
         raise ValueError(f"{path} has no {names[0]} table with rows; its extensions are {others}.")
@@ -99,9 +133,9 @@ def read_response(
             raise ValueError(f"{rmf} holds no effective area, and no ARF is named. Give arf=.")
         return response, response.scale
     table = extensions(arf, "SPECRESP")[0]
-    area = table.scaled("SPECRESP", "cm2")
-    if area.ndim != 1:
+    if table.stored("SPECRESP").ndim != 1:
         raise ValueError(f"{arf} holds several effective areas (type II). Give a file with one.")
+    area = table.scaled("SPECRESP", "cm2")
     if response.has_area and area.max() > MAX_PROBABILITY:
         raise ValueError(f"Both {rmf} and {arf} hold the effective area. Pass arf=False.")
     low, high, order = _energies(table)
@@ -125,8 +159,7 @@ def _read_rmf(path: Path) -> Response:
     from scipy import sparse
 
     bounds = extensions(path, "EBOUNDS")[0]
-    rows = np.argsort(bounds.column("CHANNEL"))
-    channel = bounds.column("CHANNEL")[rows]
+    channel, rows = bounds.channels()
     edges = np.sort([bounds.scaled(name, "keV")[rows] for name in ("E_MIN", "E_MAX")], axis=0)
     tables = extensions(path, "MATRIX", "SPECRESP MATRIX")
     low, high, _ = _energies(tables[0])
@@ -145,25 +178,34 @@ def _read_rmf(path: Path) -> Response:
 
 def _elements(table: Extension, channel: np.ndarray, notes: list[str]) -> tuple[Any, Any]:
     """Unpack the runs of channels at each energy. Fixed-length arrays are padded at the end."""
-    groups = table.column("N_GRP").astype(int)
+    groups = table.column("N_GRP")
 
     def leading(name: str, counts: np.ndarray) -> np.ndarray:
-        parts = [np.ravel(row)[:n] for row, n in zip(table.column(name), counts, strict=True)]
-        if [len(part) for part in parts] != counts.tolist():
+        stored = table.stored(name)
+        rows = [np.ravel(row) for row in stored]
+        if np.any((counts < 0) | (counts > [len(row) for row in rows])):
             raise ValueError(f"{name} in {table.path} is shorter than N_GRP and N_CHAN say.")
-        return np.concatenate(parts).astype(float)
+        pairs = list(zip(rows, counts.astype(int), strict=True))
+        if name == "MATRIX" and stored.dtype == object and any(row[n:].any() for row, n in pairs):
+            raise ValueError(f"{name} in {table.path} is longer than N_GRP and N_CHAN say.")
+        return table.numbers(name, np.concatenate([row[:n] for row, n in pairs]))
 
-    starts, lengths = (leading(name, groups).astype(int) for name in ("F_CHAN", "N_CHAN"))
-    energy = np.repeat(np.repeat(np.arange(len(groups)), groups), lengths)
-    values = leading("MATRIX", np.bincount(energy, minlength=len(groups)))
+    starts, lengths = (leading(name, groups) for name in ("F_CHAN", "N_CHAN"))
+    if np.any(lengths < 0):
+        raise ValueError(f"N_CHAN in {table.path} must not be negative.")
+    energy = np.repeat(np.arange(len(groups)), groups.astype(int))
+    values = leading("MATRIX", np.bincount(energy, lengths, len(groups)))
+    starts, lengths = starts.clip(-1e9, 1e9).astype(int), lengths.astype(int)
+    energy = np.repeat(energy, lengths)
     numbers = np.arange(len(energy)) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
     if not len(numbers):
         raise ValueError(f"The matrix in {table.path} is empty.")
-    first = table.header.get(f"TLMIN{list(table.columns).index('F_CHAN') + 1}")
-    if first is None:
+    if table.has(keyword := f"TLMIN{list(table.columns).index('F_CHAN') + 1}"):
+        first = table.get(keyword, 0)[0]
+    else:
         first = 0 if numbers.min() == 0 else 1 if numbers.max() == len(channel) else channel[0]
         notes.append(f"{table.path.name} has no TLMIN for F_CHAN; it was counted from {first:g}.")
-    first = int(first)
+    first = int(np.clip(np.nan_to_num(first), -1e9, 1e9))
     if numbers.min() < first or numbers.max() >= first + len(channel):
         raise ValueError(
             f"The matrix in {table.path} reaches channels {numbers.min()} to {numbers.max()}, but "

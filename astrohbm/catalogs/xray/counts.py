@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -12,33 +11,20 @@ from jax import Array
 from scipy.special import gammaln
 
 from ...tables import Columns
-from ...tables.ogip import MAX_ELEMENTS, energy_band, kilovolts, read_ogip
+from ...tables.ogip import energy_band, kilovolts, read_ogip
 from ..base import Catalog
 from ..gamma_poisson import MAX_SHAPE, TINY
+from . import matrices
 from .energy_bins import EnergyBins
 from .folded import MAX_SUMMED, Folded
 from .pileup import Pileup
 
-NODES = 384  # energies at which the coarsest copy of the response is held
-COPIES = 4
 KNOTS, MAX_KNOTS = 8, 100
 DISTINCT = 64
+WIDEST, MOST_PARTS = 0.01, 64  # energy bins are split until they are this narrow in ln E
 MAX_COUNTS = 1e9
 
 Spectrum = Callable[[EnergyBins], Array]
-
-
-class Thinned(NamedTuple):
-    """A response at fewer energies. Each bin's photons are shared between two of them."""
-
-    matrix: Any
-    index: Any
-    share: Any
-
-    def fold(self, rate: Array) -> Array:
-        parts = jnp.stack([rate * (1 - self.share), rate * self.share], axis=-1)
-        sums = jax.ops.segment_sum(parts, self.index, self.matrix.shape[1], True)
-        return self.matrix @ (sums[:, 0] + jnp.roll(sums[:, 1], 1))
 
 
 class XrayCounts(Catalog):
@@ -50,7 +36,7 @@ class XrayCounts(Catalog):
         Raw counts, with nothing subtracted.
     channel_lo, channel_hi : array, shape (channel,)
         Each channel's nominal energies in keV.
-    response : array, shape (channel, energy)
+    response : array or SciPy sparse array, shape (channel, energy)
         The chance that a detected photon of each energy is recorded in each channel.
     energy_lo, energy_hi : array, shape (energy,)
         The response's bins in keV, increasing.
@@ -74,8 +60,8 @@ class XrayCounts(Catalog):
 
     coupled = True
     traced = (
-        *("observed", "bins", "response", "copies", "area", "band_area", "exposure", "energy"),
-        *("known", "off_ratio", "basis", "log_width", "distinct", "repeats", "constant"),
+        *("observed", "bins", "parts", "owner", "copies", "area", "band_area", "exposure"),
+        *("energy", "known", "off_ratio", "basis", "log_width", "distinct", "repeats", "constant"),
     )
     static = ("few",)
     off_ratio: Any
@@ -135,7 +121,7 @@ class XrayCounts(Catalog):
         self.band_area = self.area * self.response.sum(axis=0)
         if not self.band_area.any():
             raise ValueError("The response is zero in every channel.")
-        self.copies = _thinned(self.response, self.bins, self.area)
+        self.copies = matrices.copies(self.response, self.bins, self.area)
         low, high = columns.full("channel_lo"), columns.full("channel_hi")
         self.energy, self.band = (low + high) / 2, (float(low.min()), float(high.max()))
         self.known = None if background is None else columns.full("background")
@@ -221,7 +207,8 @@ class XrayCounts(Catalog):
         return new
 
     def arguments(self) -> dict[str, Any]:
-        instrument = {"response": self.response, "area": self.area, "exposure": self.exposure}
+        response = {part: getattr(self.response, part) for part in matrices.PARTS}
+        instrument = {"response": response, "area": self.area, "exposure": self.exposure}
         instrument |= {"energy_lo": self.bins.low, "energy_hi": self.bins.high}
         return super().arguments() | instrument | {"knots": self.knots}
 
@@ -237,21 +224,15 @@ class XrayCounts(Catalog):
         grid.add("area", area.to("cm2") if hasattr(area, "unit") else area)
         grid.require("area", grid["area"] >= 0, "must not be negative", droppable=False)
         low, high, self.area = (grid.full(name) for name in ("energy_lo", "energy_hi", "area"))
-        if np.any(np.diff(low) <= 0):
-            raise ValueError("energy_lo must increase.")
+        if np.any(low[1:] < (low + high)[:-1] / 2):  # files round their edges
+            raise ValueError("energy_lo must increase, and the energy bins must not overlap.")
         self.bins = EnergyBins(np.where(low > 0, low, high / 2), high)  # many grids start at zero
+        parts = np.ceil(np.log(high / self.bins.low) / WIDEST).clip(1, MOST_PARTS).astype(int)
+        self.parts, self.owner = self.bins.split(parts), np.repeat(np.arange(len(low)), parts)
         self.exposure = np.asarray(time.to_value("s") if hasattr(time, "unit") else time, float)
         if self.exposure.ndim or not 0 < self.exposure < np.inf:
             raise ValueError(f"exposure must be one positive number of seconds; got {time!r}.")
-        shape = (self.columns.length, len(low))
-        if np.shape(response) != shape:
-            raise ValueError(f"response has shape {np.shape(response)}; it needs {shape}.")
-        if np.size(response) > MAX_ELEMENTS:
-            raise ValueError(f"response is over the limit of {MAX_ELEMENTS:,} elements.")
-        response = np.array(np.ma.filled(response, -1), float)
-        if not 0 <= response.min() <= response.max() < np.inf:
-            raise ValueError("response must be finite, unmasked and not negative.")
-        return response
+        return matrices.checked(response, (self.columns.length, len(low)))
 
     def _set_observed(self, observed: np.ndarray) -> None:
         self.observed, self.constant = observed, np.asarray(-gammaln(observed + 1).sum())
@@ -275,31 +256,11 @@ def _add_energies(columns: Columns, **edges: Any) -> None:
 
 def _knots(knots: Any, band: tuple[float, float]) -> np.ndarray:
     if isinstance(knots, int | np.integer) and 2 <= knots <= MAX_KNOTS:
-        return (
-            np.linspace(band[0] ** 0.5, band[1] ** 0.5, int(knots)) ** 2
-        )  # a CCD's resolution grows as √E
+        # A CCD's resolution grows as √E.
+        return np.linspace(band[0] ** 0.5, band[1] ** 0.5, int(knots)) ** 2
     found = kilovolts(knots)
     if not (found.ndim == 1 and 2 <= len(found) <= MAX_KNOTS and np.all(np.diff([0, *found]) > 0)):
         raise ValueError(
             f"knots must be a number from 2 to {MAX_KNOTS}, or that many increasing energies."
         )
     return found
-
-
-def _thinned(response: np.ndarray, bins: EnergyBins, area: np.ndarray) -> list[Thinned]:
-    """Return ever finer copies of the response. Each is exact for a power law of index 2."""
-    from scipy.sparse import csr_array
-
-    root, copies = np.sqrt(bins.centre), []
-    weight = np.maximum(area, 1e-9 * area.max()) * (1 / bins.low - 1 / bins.high)
-    for size in NODES << np.arange(COPIES):
-        if 1.5 * size > len(root):
-            break
-        place = (root - root[0]) / (root[-1] - root[0]) * (size - 1)
-        index = np.minimum(place.astype(int), size - 2)
-        share, rows = place - index, np.tile(np.arange(len(root)), 2)
-        parts = np.concatenate([weight * (1 - share), weight * share])
-        hats = csr_array((parts, (np.append(index, index + 1), rows)), shape=(size, len(root)))
-        matrix = (hats @ response.T).T / np.maximum(hats.sum(axis=1), 1e-300)
-        copies.append(Thinned(np.ascontiguousarray(matrix), index, share))
-    return copies

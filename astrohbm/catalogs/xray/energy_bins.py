@@ -32,16 +32,6 @@ CROSS_SECTION = np.array(
 )
 
 
-def _antiderivative(energy: Any, c0: Any, c1: Any, c2: Any, xp: Any) -> Any:
-    return c2 * xp.log(energy) - (c0 / (2 * energy) + c1) / energy
-
-
-_EDGES = CROSS_SECTION[1:, 0]
-_JUMPS = _antiderivative(_EDGES, *np.diff(CROSS_SECTION[:, 1:], axis=0).T, xp=np)  # type: ignore
-# Each row holds the constant that makes the antiderivative continuous, then c0, c1 and c2.
-_PIECES = np.column_stack([np.append(np.cumsum(_JUMPS[::-1])[::-1], 0), CROSS_SECTION[:, 1:]])
-
-
 class EnergyBins(NamedTuple):
     """Observed photon energies in keV. Emission is in photons per cm² per s in each bin.
 
@@ -64,13 +54,18 @@ class EnergyBins(NamedTuple):
         """The geometric mean, at which a power law of index 0 or 2 takes its average."""
         return (self.low * self.high) ** 0.5
 
-    def split(self, parts: int) -> "EnergyBins":
-        """Return each bin as `parts` equal ones."""
-        if parts == 1:
+    def split(self, parts: Any) -> "EnergyBins":
+        """Return each bin as `parts` equal ones. That is a number, or one for each bin."""
+        if np.ndim(parts):
+            place = np.arange(parts.sum()) - np.repeat(np.cumsum(parts) - parts, parts)
+        elif parts == 1:
             return self
+        else:
+            place = np.tile(np.arange(parts), len(self.low))
         width = self.high - self.low
-        edges = self.low[:, None] + width[:, None] * np.linspace(0, 1, parts + 1)
-        return EnergyBins(edges[:, :-1].ravel(), edges[:, 1:].ravel(), width.repeat(parts))
+        whole = width if self.whole_width is None else self.whole_width
+        low, step, whole = (array.repeat(parts) for array in (self.low, width / parts, whole))
+        return EnergyBins(low + step * place, low + step * (place + 1), whole)
 
     def integrate(self, density: Callable[[Array], Array]) -> Array:
         """Return the emission of `density(energy)`, in photons per cm² per s per keV."""
@@ -101,17 +96,33 @@ class EnergyBins(NamedTuple):
 
     def optical_depth(self, redshift: Any = 0.0, xp: Any = jnp) -> Any:
         """Return the photoelectric depth of 10²² hydrogen atoms per cm², averaged over each bin."""
-        # The average is continuous in redshift as an edge crosses a bin.
-        ends = xp.maximum(xp.stack([self.low, self.high]) * (1 + redshift), CROSS_SECTION[0, 0])
-        pieces = xp.asarray(_PIECES)[sum((ends >= edge) * 1 for edge in _EDGES)]
-        constant, c0, c1, c2 = (pieces[..., i] for i in range(4))
-        total, width = constant + _antiderivative(ends, c0, c1, c2, xp), ends[1] - ends[0]
-        return xp.where(width > 0, 0.01 * (total[1] - total[0]) / xp.maximum(width, 1e-30), 1e4)
+        share, below, above = self._across_edge(redshift, xp)
+        return share * below + (1 - share) * above
 
     def transmission(self, nH: Any, redshift: Any = 0.0) -> Array:
         """Return the share that passes cold gas of solar abundance, with `nH` in 10²² cm⁻²."""
-        return jnp.exp(-nH * self.optical_depth(redshift))
+        share, below, above = self._across_edge(redshift, jnp)
+        return share * jnp.exp(-nH * below) + (1 - share) * jnp.exp(-nH * above)
 
     def energy_flux(self, photons: Array) -> Array:
         """Return the flux of this emission over all the bins, in erg per cm² per s."""
         return ERG_PER_KEV * (photons * self.centre).sum(axis=-1)
+
+    def _across_edge(self, redshift: Any, xp: Any) -> tuple[Any, Any, Any]:
+        """Return the share of each bin below an absorption edge, and the mean depth on each side.
+
+        Averaging over the edge would err by as much in a narrow bin as in a wide one.
+        """
+        low, high = self.low * (1 + redshift), self.high * (1 + redshift)
+        piece = sum((low >= edge) * 1 for edge in CROSS_SECTION[1:, 0])
+        table = xp.asarray(np.vstack([CROSS_SECTION, [np.inf, 0, 0, 0]]))
+        edge = xp.minimum(table[piece + 1, 0], high)
+
+        def depth(piece: Any, low: Any, high: Any) -> Any:
+            low, high = (xp.maximum(end, CROSS_SECTION[0, 0]) for end in (low, high))
+            c0, c1, c2 = (table[piece, i] for i in (1, 2, 3))
+            middle, inverse = (low + high) / 2, 1 / (low * high)
+            logarithmic = (middle + 2 * xp.sqrt(low * high)) / 3  # the mean, to fourth order
+            return 0.01 * ((c0 * middle * inverse + c1) * inverse + c2 / logarithmic)
+
+        return (edge - low) / (high - low), depth(piece, low, edge), depth(piece + 1, edge, high)

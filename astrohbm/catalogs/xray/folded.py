@@ -58,15 +58,16 @@ class Folded(Marginal):
 
     def source(self) -> Array:
         """Return the counts that each channel expects from the source."""
-        catalog, bins = self.catalog, self.catalog.bins.split(1 << self.level)
+        catalog, bins = self.catalog, self.catalog.parts.split(1 << self.level)
         photons = self.spectrum(bins)
         if jnp.shape(photons) != bins.low.shape:
             raise ValueError(f"The spectrum has shape {jnp.shape(photons)}, not one value per bin.")
-        rate = photons.reshape(len(catalog.area), -1).sum(axis=1) * catalog.area
+        photons = photons.reshape(len(catalog.owner), -1).sum(axis=1)
+        rate = jax.ops.segment_sum(photons, catalog.owner, len(catalog.area), True) * catalog.area
         if self.pileup is not None:
             rate = self.pileup.events(rate, catalog.bins, self.level)
-        finer = catalog.copies[self.level + self.head_start :]
-        counts = catalog.exposure * (finer[0].fold(rate) if finer else catalog.response @ rate)
+        response = catalog.copies[: self.level + self.head_start + 1][-1]
+        counts = catalog.exposure * response.fold(rate, len(catalog))
         return counts + jnp.where(counts < 0, jnp.nan, gp.TINY)
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:

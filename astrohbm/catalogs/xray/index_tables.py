@@ -45,7 +45,7 @@ class Events(NamedTuple):
         return cls(
             catalog.bins,
             catalog.band_area,
-            catalog.response[struck] * catalog.area,
+            catalog.response[struck].toarray() * catalog.area,
             counts[struck],
             struck,
             catalog.energy,
