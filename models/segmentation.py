@@ -19,11 +19,14 @@ def model(catalog: catalogs.CountSeries) -> None:
     rate_mean = numpyro.sample("rate_mean", mean_prior.to_event())
     rate_shape = numpyro.sample("rate_shape", dist.LogNormal(0.5, 1.0))
 
-    # CHANGES. A share of them affects every band, and each of the others one band.
+    # CHANGES. A share of them affects every band, and each of the others one band, or one of
+    # the groups of bands that the catalog has seen to change together.
     own, shared = change_rate, 0.0
     if catalog.bands > 1:
         together = numpyro.sample("together", dist.Uniform(0.0, 1.0))
-        band_share = numpyro.sample("band_share", dist.Dirichlet(np.ones(catalog.bands)))
+        band_share = numpyro.sample(
+            "band_share", dist.Dirichlet(np.ones(catalog.bands + len(catalog.groups)))
+        )
         own, shared = change_rate * (1 - together) * band_share, change_rate * together
 
     # POPULATION of the segments' rates. dist.LogNormal works too.

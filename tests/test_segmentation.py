@@ -16,6 +16,7 @@ from scipy.special import gammaln, logsumexp, softmax, xlogy
 import astrohbm as ahb
 from astrohbm import zoo
 from astrohbm.catalogs import CountSeries
+from astrohbm.zoo.segmentation_shares import Share, Shares
 
 slow = pytest.mark.slow
 TIME = np.array([0, 1, 2, 6, 7, 8.5, 9, 10])  # with a gap
@@ -30,15 +31,16 @@ def log_segment(n, e, shape, rate):
     )
 
 
-def enumerated(counts, time, exposure, shape, mean, own, shared=0.0):
-    """Weigh every pattern of changes: none, or any set of bands' own, with or without a shared."""
+def enumerated(counts, time, exposure, shape, mean, own, shared=0.0, groups=()):
+    """Weigh every pattern of changes: in any of the bands alone, in any groups, and in all."""
     bins, bands = counts.shape
-    flags = np.array(list(itertools.product([0, 1], repeat=(bins - 1) * (bands + (bands > 1)))))
+    kinds = [*([band] for band in range(bands)), *groups] + [range(bands)] * (bands > 1)
+    flags = np.array(list(itertools.product([0, 1], repeat=(bins - 1) * len(kinds))))
     flags = flags.reshape(len(flags), bins - 1, -1)
     expected = np.diff(time)[:, None] * np.append(own, shared)[: flags.shape[-1]]
     log_weight = np.where(flags, np.log(-np.expm1(-expected)), -expected).sum(axis=(1, 2))
-    joint = flags[..., -1]
-    changed = np.pad(flags[..., :bands] | joint[..., None], ((0, 0), (1, 0), (0, 0)))
+    joint, inside = flags[..., -1], [np.isin(range(bands), kind) for kind in kinds]
+    changed = np.pad(flags @ inside > 0, ((0, 0), (1, 0), (0, 0)))
     labels = changed.cumsum(axis=1)
     same = labels[:, :, None] == labels[:, None]
     n, e = (np.einsum("pstb,tb->psb", same, column) for column in (counts, exposure))
@@ -50,6 +52,7 @@ def enumerated(counts, time, exposure, shape, mean, own, shared=0.0):
         "log_prob": logsumexp(log_weight),
         "change": np.tensordot(weight, changed, 1),
         "change_shared": np.append(0, weight @ joint),
+        "change_grouped": np.tensordot(weight, flags[..., bands:-1], 1),
         "constant": weight[0],
         "mean": np.tensordot(weight, rates.mean(), 1),
         "cdf": lambda x: np.tensordot(weight, rates.cdf(x), 1),
@@ -127,6 +130,72 @@ def test_members_match_the_enumeration_of_every_segmentation(bands):
         np.testing.assert_allclose(stats.norm.ppf(found), stats.norm.ppf(level), atol=0.03)
     if bands > 1:
         np.testing.assert_allclose(table["change_shared"], exact["change_shared"], atol=1e-4)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("bands", "groups", "level"), [(3, [[0, 1], [0, 2], [1, 2]], 0), (4, [[0, 1], [1, 2, 3]], 2)]
+)
+def test_groups_of_bands_match_the_enumeration(bands, groups, level):
+    counts = np.array([[2, 9, 1, 3], [9, 2, 3, 8], [1, 6, 4, 7]])[:, :bands]
+    own, time = np.linspace(0.05, 0.3, bands + len(groups)), np.array([0, 1, 3.0])
+    exact = enumerated(counts, time, np.ones(counts.shape), 1.5, 4.0, own, 0.2, groups)
+
+    @jax.jit
+    def ours(catalog):
+        found = block(catalog, 1.5, 4.0, own, 0.2, level)
+        return found.log_prob_sum(catalog.observed), found.posterior(catalog.observed)
+
+    log_prob, found = ours(CountSeries(counts, time=time, groups=groups))
+    assert log_prob == pytest.approx(exact["log_prob"], abs=1e-3)
+    assert found["constant"][0] == pytest.approx(exact["constant"], rel=1e-3)
+    for band in range(bands):
+        np.testing.assert_allclose(found[f"change_{band}"], exact["change"][:, band], atol=1e-4)
+        np.testing.assert_allclose(found[f"rate_{band}"].mean, exact["mean"][:, band], 1e-3)
+    np.testing.assert_allclose(found["change_shared"], exact["change_shared"], atol=1e-4)
+    np.testing.assert_allclose(found["change_0_1"][1:], exact["change_grouped"][:, 0], atol=1e-4)
+
+
+def two_of_three(seed, bins=60):
+    """Bands 0 and 2 change together every tenth bin, and band 1 is steady."""
+    rng = np.random.default_rng(seed)
+    levels = np.resize([[10, 30, 50], [40, 30, 15]], (bins // 10, 3))
+    return rng.poisson(np.repeat(levels, 10, axis=0))
+
+
+def test_groups_are_found_unless_the_priors_leave_them_no_share():
+    model = zoo.Segmentation(counts := two_of_three(0, 30))
+    assert model.catalog.groups == ((0, 2),) and "groups" not in model.given()
+    assert model.index_names()["band_share"][3] == " + ".join(model.catalog.band_names[::2])
+    for priors in {"together": 1}, {"band_share": dist.Dirichlet(np.ones(3))}:
+        assert not zoo.Segmentation(counts, priors=priors).catalog.groups
+
+
+@slow
+def test_a_steady_band_is_not_drawn_into_the_changes_of_two_others(tmp_path):
+    fit = ahb.fit(zoo.Segmentation(two_of_three(0)), seed=0, ess=400)
+    members = fit.members()
+    print(fit, members["change_1"][10::10], members["change_0_2"][10::10])
+    assert fit.converged and np.median(fit["together"]) < 0.25
+    assert members["change_1"].max() < 0.2 and members["change_0_2"][10::10].min() > 0.7
+    fit.save(tmp_path / "fit.nc")
+    assert ahb.load(tmp_path / "fit.nc").model.catalog.groups == ((0, 2),)
+    simulated = ahb.simulate(fit, draws=1, seed=0)
+    assert not simulated.skipped and fit.check().passed and fit.plot().axes
+
+
+def test_shares_keep_their_priors_in_the_samplers_coordinates():
+    @jax.jit
+    def densities(z):
+        found = []
+        for prior, free in (Share(0.0, 1.0), z[0]), (Shares(np.ones(2)), z[:1]):
+            to_shares = dist.biject_to(prior.support)
+            stretch = to_shares.log_abs_det_jacobian(free, shares := to_shares(free))
+            found += [prior.log_prob(shares) + stretch, to_shares.inv(shares).sum()]
+        return found
+
+    for z in -5.0, 0.3, 4.0:
+        np.testing.assert_allclose(densities(np.array([z])), [stats.norm.logpdf(z), z] * 2, 1e-8)
 
 
 @pytest.mark.parametrize("mean", [0.05, 3, 1e4, 1e7])
@@ -273,6 +342,7 @@ def test_a_dropped_row_is_a_gap():
         ({"exposure": 0, "background": 1}, "Every exposure"),
         ({"exposure": np.ones((3, 2))}, r"shape \(3, 2\) but counts has \(3,\)"),
         ({"background": -1}, "must not be negative"),
+        ({"counts": np.ones((3, 3)), "groups": [[0, 3]]}, "bands 0 to 2, but not all"),
         ({"priors": {"together": 0.5}}, "no prior 'together'"),
         ({"priors": {"change_rate": 0}}, "above zero.*constant"),
         ({"counts": np.ones((3, 2)), "priors": {"band_share": [0.5, 0.2]}}, "sum to 1"),

@@ -13,6 +13,7 @@ from ..workflow import Fit, Model, Prior
 from ..workflow.model import Parameter
 from ..workflow.result import ONE_SIGMA
 from . import segmentation_plot
+from .segmentation_shares import Share, Shares
 
 if TYPE_CHECKING:
     from astropy.table import Table
@@ -23,13 +24,13 @@ class Segmentation(Model):
     """counts ~ Poisson(exposure × rate + background), with a rate that is constant between changes.
 
     Changes come at random, `change_rate` per unit of time. A share `together` of them affects every
-    band, and each of the others one band, chosen by `band_share`. A band that changes draws its new
-    rate from a Gamma of mean `rate_mean` and shape `rate_shape`. The changes and the rates are
-    summed out by recursion.
+    band, and each of the others one band or one of the `groups`, chosen by `band_share`. A band
+    that changes draws its new rate from a Gamma of mean `rate_mean` and shape `rate_shape`. The
+    changes and the rates are summed out by recursion.
 
     Parameters
     ----------
-    counts, time, width, exposure, background, data, missing
+    counts, time, width, exposure, background, groups, data, missing
         As for `catalogs.CountSeries`. `counts` may also be such a catalog.
     priors : dict, optional
         NumPyro distributions or fixed numbers for `change_rate`, `rate_mean` and `rate_shape`;
@@ -38,6 +39,7 @@ class Segmentation(Model):
 
     references = ("Dobigeon, Tourneret & Scargle 2007",)
     plate = "bin"
+    chosen = ("groups",)
 
     def __init__(
         self,
@@ -47,6 +49,7 @@ class Segmentation(Model):
         width: Any = None,
         exposure: Any = None,
         background: Any = None,
+        groups: Any = None,
         data: Any = None,
         missing: str | None = None,
         priors: Mapping[str, Any] | None = None,
@@ -54,8 +57,8 @@ class Segmentation(Model):
         given = {"time": time, "width": width, "exposure": exposure, "background": background}
         given |= {"data": data, "missing": missing}
         if not isinstance(counts, CountSeries):
-            counts = CountSeries(counts, **given)
-        elif any(value is not None for value in given.values()):
+            counts = CountSeries(counts, **given, groups=_groups(groups, priors))
+        elif any(value is not None for value in (*given.values(), groups)):
             raise TypeError("A CountSeries holds its own columns; give only priors= beside it.")
         self.catalog = catalog = counts
         total = catalog.observed.reshape(len(catalog), -1).sum(axis=0)
@@ -73,13 +76,14 @@ class Segmentation(Model):
                 Prior("LogNormal", 0.5, 1, nuisance=True, absolute=True), low=0
             ),
         }
+        parts = (len(catalog.parts),)
         if shape:
-            shares = Prior("Dirichlet", np.ones(shape), nuisance=True, absolute=True)
+            shares = Prior("Dirichlet", np.ones(parts), nuisance=True, absolute=True)
             together = Prior("Uniform", 0, 1, absolute=True)
             parameters["together"] = Parameter(together, low=0, high=1)
-            parameters["band_share"] = Parameter(shares, shape, 0, 1)
+            parameters["band_share"] = Parameter(shares, parts)
         self.set_priors(parameters, priors)
-        self._check_priors(shape)
+        self._check_priors(parts)
 
     @classmethod
     def from_arrivals(
@@ -89,6 +93,7 @@ class Segmentation(Model):
         band: Any = None,
         good_times: Any = None,
         background: Any = 0,
+        groups: Any = None,
         data: Any = None,
         missing: str | None = None,
         priors: Mapping[str, Any] | None = None,
@@ -99,13 +104,18 @@ class Segmentation(Model):
             band=band,
             good_times=good_times,
             background=background,
+            groups=_groups(groups, priors),
             data=data,
             missing=missing,
         )
         return cls(catalog, priors=priors)
 
     def __call__(self) -> None:
-        values = self.sample()
+        priors = dict(self.priors)
+        for name, family in ("together", Share), ("band_share", Shares):
+            if isinstance(prior := priors.get(name), Prior):
+                priors[name] = family(*prior.parameters, validate_args=False)
+        values = self.replace(priors=priors).sample()
         law = dist.Gamma(values["rate_shape"], values["rate_shape"] / values["rate_mean"])
         shared = values["change_rate"] * values.get("together", 0.0)
         own = (values["change_rate"] - shared) * values.get("band_share", 1.0)
@@ -148,8 +158,8 @@ class Segmentation(Model):
         return {"change_rate": per_time, "rate_mean": self.catalog.member_unit("rate")}
 
     def index_names(self) -> dict[str, list[str]]:
-        several = self.catalog.bands > 1
-        return dict.fromkeys(["rate_mean", "band_share"] * several, self.catalog.band_names)
+        names = {"rate_mean": self.catalog.band_names, "band_share": self.catalog.parts}
+        return names if self.catalog.bands > 1 else {}
 
     def plot(self, fit: Fit, ax: "Axes", prob: float) -> None:
         segmentation_plot.plot(self.catalog, fit.members(prob=prob), ax)
@@ -160,6 +170,17 @@ class Segmentation(Model):
                 hint = " The probability of no change is in members().meta['constant']."
                 raise ValueError(f"{name!r} must be above zero." + hint * (name == "change_rate"))
         share = self.priors.get("band_share")
-        fixed_badly = isinstance(share, np.ndarray) and abs(np.full(shape, share).sum() - 1) > 1e-6
-        if fixed_badly or (isinstance(share, dist.Distribution) and not share.event_dim):
+        if isinstance(share, np.ndarray):
+            valid = share.min() >= 0 and abs(np.full(shape, share).sum() - 1) < 1e-6
+        else:
+            valid = not isinstance(share, dist.Distribution) or isinstance(share, dist.Dirichlet)
+        if not valid:
             raise ValueError("'band_share' must sum to 1: give a dist.Dirichlet, or fixed shares.")
+
+
+def _groups(groups: Any, priors: Any) -> Any:
+    """Look for no groups if the priors leave no share of the changes for them."""
+    if groups is not None or not isinstance(priors, Mapping):
+        return groups
+    settled = any(np.array_equal(priors.get("together", np.nan), end) for end in (0, 1))
+    return () if settled or "band_share" in priors else None

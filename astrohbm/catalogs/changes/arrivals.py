@@ -10,13 +10,11 @@ import numpy as np
 
 from ...tables import Columns
 from ...tables.units import convert, quotient
-from . import rate_grid
+from . import pilots, rate_grid
 
 FIRST_BINS = 64
 MOST_CHANGE = 0.2  # the probability that one edge may hold, until its bins expect under a photon
-ODDS = (
-    4.0  # ln of the odds against a run of photons, beyond the number of trials, that splits a bin
-)
+ODDS = 4.0  # ln odds against a run of photons, beyond the number of trials, that split a bin
 MAX_BINS, MAX_BANDS = 24_576, 16
 
 
@@ -74,7 +72,7 @@ def binned(photons: Photons) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     tick = np.diff(stamps).min() if 1 < len(stamps) < len(time) else 0.0
     finest = max(1.9 * tick, 64 * np.spacing(np.abs(photons.good).max()))
     series = [(time[photons.band == i], photons.background[i]) for i in range(bands)]
-    pilots = [
+    judges = [
         _Pilot(times, background, tick)
         for times, background in series + [(time, photons.background.sum())] * (bands > 1)
     ]
@@ -82,7 +80,7 @@ def binned(photons: Photons) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     widest = 1.001 * (stop - start).sum() / FIRST_BINS + 2 * tick
     while True:
         if not (coarse := stop - start > max(widest, finest)).any():
-            coarse = np.any([pilot.unresolved(start, stop) for pilot in pilots], axis=0)
+            coarse = np.any([pilot.unresolved(start, stop) for pilot in judges], axis=0)
         if not (coarse := coarse & (stop - start > finest)).any():
             break
         start, stop = _halved(start, stop, coarse, stamps, tick)
@@ -116,23 +114,11 @@ class _Pilot:
     def _segment(self, counts: np.ndarray, width: np.ndarray, middle: np.ndarray) -> Any:
         """Return the probability of a change at each inner edge, and each bin's total rate."""
         n, e = counts[:, None], width[:, None]
-        # The knots gather where the rates are, so equal weights on them make a fair law.
         knots = rate_grid.knots(n, e, self.background * e)
         likelihood = rate_grid.likelihood(knots, n, e, self.background * e)[:, 0]
-        rates = np.exp(knots[0]) + self.background
         chance = np.minimum(self.changes * np.diff(middle) / np.ptp(middle), 0.5)
-        before, after = np.empty((2, *likelihood.shape))
-        for out, terms, chances in (
-            (before, likelihood, chance),
-            (after[::-1], likelihood[::-1], chance[::-1]),
-        ):
-            out[0] = 1 / len(rates)
-            for i, p in enumerate(chances):
-                seen = out[i] * terms[i]
-                out[i + 1] = seen * ((1 - p) / seen.sum()) + p / len(rates)
-        later = likelihood * after
-        total = (before * later).sum(axis=1)
-        return chance * later[1:].mean(axis=1) / total[1:], (before * later) @ rates / total
+        change, weights = pilots.smoothed(likelihood, chance)
+        return change, weights @ (np.exp(knots[0]) + self.background)
 
     def _uneven(self, counts: Any, start: Any, width: Any, rate: Any) -> np.ndarray:
         """Flag the bins at both ends of any run of photons too dense or too sparse for `rate`."""

@@ -1,5 +1,6 @@
 """A light curve: counts in bins of time, in one band or several."""
 
+import operator
 from typing import Any, Self
 
 import numpy as np
@@ -8,13 +9,13 @@ import numpyro.distributions as dist
 from ...tables import Columns, list_rows, quotient
 from ..base import Catalog
 from ..poisson import MAX_COUNTS
-from . import arrivals, joint_segment_sums, rate_grid
+from . import arrivals, pilots, rate_grid
 from .arrivals import MAX_BANDS
 from .segmented import Segmented
 
 MAX_BINS = 50_000
 POSITIVE = (dist.constraints.positive, dist.constraints.nonnegative)
-MAX_TERMS = 2**24  # bins × bands × nodes
+MAX_TERMS = 2**24  # bins × bands × nodes, and × (1 + groups)
 
 
 class CountSeries(Catalog):
@@ -32,12 +33,17 @@ class CountSeries(Catalog):
         Whatever multiplies the rate; 0 where a band was not observed. By default `width`, or 1.
     background : array, shape (bin,) or (bin, band)
         Known expected counts.
+    groups : list of lists of band numbers, optional
+        The sets of bands, short of all, that may change together. By default, those that a rough
+        segmentation shows to do so.
     data, missing
         As for every catalog. A dropped row becomes a gap.
     """
 
-    traced = ("observed", "exposure", "background", "lapse", "order", "rank", "knots", "merges")
+    traced = ("observed", "exposure", "background", "lapse", "order", "rank", "knots", "plans")
+    static = ("groups",)
     coupled = True
+    groups: Any
 
     def __init__(
         self,
@@ -47,6 +53,7 @@ class CountSeries(Catalog):
         width: Any = None,
         exposure: Any = None,
         background: Any = 0,
+        groups: Any = None,
         data: Any = None,
         missing: str | None = None,
     ) -> None:
@@ -73,6 +80,7 @@ class CountSeries(Catalog):
         for name, seen in zip(self.band_names, self.exposure.any(axis=0), strict=True):
             if not seen:
                 raise ValueError(f"Every exposure of {name!r} is zero, so it has no rate.")
+        self.groups = None if groups is None else _groups(groups, self.bands)
         self._lay_out(0)
 
     @classmethod
@@ -83,6 +91,7 @@ class CountSeries(Catalog):
         band: Any = None,
         good_times: Any = None,
         background: Any = 0,
+        groups: Any = None,
         data: Any = None,
         missing: str | None = None,
     ) -> Self:
@@ -99,8 +108,8 @@ class CountSeries(Catalog):
             the last.
         background : number, or one per band
             The known background, in counts per unit of time.
-        data, missing
-            As for every catalog.
+        groups, data, missing
+            As for binned counts.
         """
         photons = arrivals.read(time, band, good_times, background, data, missing)
         start, stop, counts = arrivals.binned(photons)
@@ -110,6 +119,7 @@ class CountSeries(Catalog):
             time=start + width / 2,
             width=width,
             background=width[:, None] * photons.background,
+            groups=groups,
         )
         columns = new.columns
         columns.labels.update(time=photons.columns.labels["time"], counts=photons.names)
@@ -132,6 +142,12 @@ class CountSeries(Catalog):
         return self.columns.labels["counts"]
 
     @property
+    def parts(self) -> list[str]:
+        """The names of what may change without the other bands: each band, then each group."""
+        names = self.band_names
+        return [*names, *(" + ".join(names[band] for band in group) for group in self.groups)]
+
+    @property
     def suffixes(self) -> list[str]:
         """What follows `rate` and `change` in the names of each band's members."""
         return [f"_{band}" for band in range(self.bands)] if self.bands > 1 else [""]
@@ -145,17 +161,18 @@ class CountSeries(Catalog):
             Of the rate in a new segment: smooth over all positive values, such as `dist.Gamma` or
             `dist.LogNormal`. Its parameters may have one entry per band.
         own, shared : number
-            The changes per unit of time in one band alone, which may have one entry per band, and
-            in all bands at once.
+            The changes per unit of time in one band alone, and in all bands at once. `own` may have
+            one entry per band, and then one for each of the catalog's `groups`.
         """
         if getattr(law, "support", None) not in POSITIVE:
             raise ValueError(
                 "The law of the rates must be a NumPyro distribution over all positive values, "
                 f"such as dist.Gamma or dist.LogNormal; got {type(law).__name__}."
             )
+        sizes = {"law": self.bands, "own": self.bands + len(self.groups)}
         for name, shape in ("law", law.batch_shape), ("own", np.shape(own)):
-            if shape not in ((), (self.bands,)):
-                raise ValueError(f"{name} has shape {shape}; it needs () or ({self.bands},).")
+            if shape not in ((), (self.bands,), (sizes[name],)):
+                raise ValueError(f"{name} has shape {shape}; it needs () or ({sizes[name]},).")
         if np.shape(shared):
             raise ValueError(f"shared has shape {np.shape(shared)}; it needs to be one number.")
         return Segmented(self, law, own, shared)
@@ -168,6 +185,9 @@ class CountSeries(Catalog):
             lapse = np.concatenate([[np.inf], self.lapse[1:], [np.inf]])
             width = np.minimum(lapse[:-1], lapse[1:])[self.rank]
         return self.columns["time"] - width / 2, self.columns["time"] + width / 2
+
+    def arguments(self) -> dict[str, Any]:
+        return super().arguments() | {"groups": self.groups}
 
     def with_observed(self, observed: np.ndarray) -> Self:
         new = super().with_observed(observed)
@@ -195,15 +215,35 @@ class CountSeries(Catalog):
         return counts, self.exposure, 0 * counts if self.background is None else self.background
 
     def _lay_out(self, least: int) -> None:
-        """Fit the grid of rates, with `least` knots or more, and the merges to these counts."""
+        """Fit the grid of rates, with `least` knots or more, and the plans to these counts."""
         self.knots = rate_grid.knots(*self._in_order(), least)
-        if len(self) * self.knots.size > MAX_TERMS:
+        self._require_room(self.groups or ())
+        likelihood: Any = self.at_knots() if self.bands > 1 else None
+        if self.groups is None:
+            self.groups = pilots.groups_seen(likelihood, self.lapse) if self.bands > 2 else ()
+            self._require_room(self.groups)
+        self.plans = pilots.plans(likelihood, self.lapse, self.groups) if self.bands > 1 else None
+
+    def _require_room(self, groups: pilots.Groups) -> None:
+        if len(self) * (each := self.knots.size * (1 + len(groups))) > MAX_TERMS:
             raise ValueError(
-                f"{len(self):,} bins need {self.knots.size:,} rates each, and the limit is "
-                f"{MAX_TERMS:,} in all. Use wider bins, fewer bands or a shorter stretch."
+                f"{len(self):,} bins need {each:,} rates each, and the limit is {MAX_TERMS:,} in "
+                "all. Use wider bins, fewer bands or a shorter stretch."
             )
-        several = self.bands > 1
-        self.merges = joint_segment_sums.plan(self.at_knots(), self.lapse) if several else None
+
+
+def _groups(groups: Any, bands: int) -> pilots.Groups:
+    try:
+        found = tuple(tuple(sorted({*map(operator.index, group)})) for group in groups)
+    except TypeError:
+        raise TypeError(f"groups must list band numbers, as [[0, 1]]; got {groups!r}.") from None
+    if not all(1 < len(group) < bands and {*group} < {*range(bands)} for group in found):
+        raise ValueError(
+            f"Each group needs two or more of the bands 0 to {bands - 1}, but not all."
+        )
+    if not len({*found}) == len(found) <= pilots.MAX_GROUPS:
+        raise ValueError(f"groups takes up to {pilots.MAX_GROUPS} different sets of bands.")
+    return found
 
 
 def _by_band(columns: Columns, name: str) -> np.ndarray:

@@ -3,28 +3,19 @@
 Bands are independent given the time of their last shared change. So the state is a mixture over
 that time, of one distribution of the current rate per band. With a slot for every time the sum is
 exact. With fewer, two slots merge at each step, which loses only the part of the correlation
-between the bands that told them apart.
+between the bands that told them apart. A change in a group of bands takes a slot in the same way.
 """
 
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
+from .pilots import Merges, Plan
 from .segment_sums import TINY, Steps
 
-SLOTS = (10, 16, 26, 42, 68, 110, 178, 288)  # by level
-OWN = 0.1  # the pilot's changes in one band, per shared change
-POWER = 0.4  # on a pair's weight in the cost of merging it, since later bins may revive light slots
-
-
-class Merges(NamedTuple):
-    """For each bin, the slot that is freed for a change there, and the one that takes it in."""
-
-    freed: Any
-    kept: Any
+UNROLLED = 3  # passes
 
 
 class _Step(NamedTuple):
@@ -35,19 +26,33 @@ class _Step(NamedTuple):
     totals: Array  # (slot, band): the likelihood of this bin
 
 
-def several_bands(law: Array, steps: Steps, merges: Merges, slots: int) -> tuple[Array, Array]:
+def several_bands(
+    law: Array, steps: Steps, plan: Plan, slots: int, passes: Any
+) -> tuple[Array, Array]:
     """Return each bin's log probability given the earlier ones, and the rates expected in it."""
-    return _forward(law, steps, merges, slots)[:2]
+    return _forward(law, steps, plan, slots, passes)[0][:2]
 
 
-def several_bands_total(law: Array, steps: Steps, merges: Merges, slots: int) -> Array:
-    """Return the sum of `several_bands`. Its derivative is cheaper, and holds the counts fixed."""
-    return _total(slots, law, steps, merges)
+def several_bands_total(law: Array, steps: Steps, plan: Plan, slots: int, passes: Any) -> Array:
+    """Return the sum of `several_bands`. Without groups, its derivative holds the counts fixed."""
+    if plan.grouped is None:
+        return _total(slots, law, steps, plan)
+    return several_bands(law, steps, plan, slots, passes)[0].sum()
 
 
-def _forward(law: Array, steps: Steps, merges: Merges, slots: int) -> _Step:
+def _forward(
+    law: Array, steps: Steps, plan: Plan, slots: int, passes: Any = None
+) -> tuple[_Step, Array]:
+    """Return what happened at each bin, and the slots' weights after the last."""
+
     def step(state: Any, inputs: Any) -> Any:
-        (rates, totals, before), (now, merge) = state, inputs
+        (rates, totals, before), (now, (merge, *grouped)) = state, inputs
+        if plan.grouped is not None:
+            rates = rates * (now.carried / totals)[..., None]
+            rates, before = _change_groups(law, (rates, before), now, grouped, passes)
+            totals = jnp.ones_like(totals)
+            # The sum is 1, but derivatives must see that a shared change may hide a group's.
+            now = now._replace(shared=now.shared * before.sum())
         freed, kept = (jnp.arange(slots) == index for index in merge)
         pair, parts = _both(rates, merge) / _both(totals, merge)[..., None], _both(before, merge)
         share = parts[0] / parts.sum()
@@ -68,15 +73,36 @@ def _forward(law: Array, steps: Steps, merges: Merges, slots: int) -> _Step:
 
     rates = jnp.broadcast_to(law, (slots, *law.shape))
     state = rates, jnp.ones(rates.shape[:2]), jnp.full(slots, 1 / slots)
-    return lax.scan(jax.checkpoint(step, prevent_cse=False), state, (steps, merges))[1]
+    state, path = lax.scan(jax.checkpoint(step, prevent_cse=False), state, (steps, plan))
+    return path, state[2]
+
+
+def _change_groups(law: Array, state: Any, now: Steps, plan: Any, passes: Any) -> Any:
+    """Free a slot for each pass. There its group's bands start afresh, and the rest carry on."""
+
+    def one(state: Any, inputs: Any) -> Any:
+        (rates, weight), (merge, parents, inside, chance, stay) = state, inputs
+        freed, kept = (jnp.arange(len(weight)) == index for index in merge)
+        pair = jnp.where(freed | kept, weight, 0.0)
+        pool = jnp.where(parents | (freed & parents[merge.kept]), weight, 0.0)
+        shares = jnp.stack([pair / pair.sum(), pool / pool.sum()])
+        merged, pooled = jnp.tensordot(shares, rates, 1)
+        rates = jnp.where(kept[:, None, None], merged, rates)
+        rates = jnp.where(freed[:, None, None], jnp.where(inside[:, None], law, pooled), rates)
+        weight = jnp.where(kept, pair.sum(), weight) * jnp.where(parents, stay, 1.0)
+        return (rates, jnp.where(freed, chance * pool.sum(), weight) + TINY), None
+
+    group, inside = passes
+    inputs = *plan, inside, now.grouped[group], now.grouped_stay[group]
+    return lax.scan(one, state, inputs, unroll=len(group) <= UNROLLED)[0]
 
 
 def _both(array: Array, merge: Merges) -> Array:
     return jnp.stack([lax.dynamic_index_in_dim(array, slot, keepdims=False) for slot in merge])
 
 
-def _sum(slots: int, law: Array, steps: Steps, merges: Merges) -> Array:
-    return _forward(law, steps, merges, slots).log_prob.sum()
+def _sum(slots: int, law: Array, steps: Steps, plan: Plan) -> Array:
+    return _forward(law, steps, plan, slots)[0].log_prob.sum()
 
 
 _total = jax.custom_jvp(_sum, nondiff_argnums=(0,))
@@ -88,11 +114,9 @@ def _by_backward_recursion(slots: int, primals: Any, tangents: Any) -> tuple[Arr
 
     ln L is homogeneous in a slot's rates, so `later` · rates = `chance`. That spares storing them.
     """
-    (law, steps, merges), (d_law, d_steps, _) = primals, tangents
-    # Each step records the weights before it, so one step more gives those after the last bin.
-    ahead = jax.tree.map(lambda a: jnp.concatenate([a, a[-1:]]), (steps, merges))
-    path = _forward(law, ahead[0], ahead[1], slots)
-    last, path = path.weight[-1], jax.tree.map(lambda a: a[:-1], path._replace(expected=None))
+    (law, steps, plan), (d_law, d_steps, _) = primals, tangents
+    path, last = _forward(law, steps, plan, slots)
+    path = path._replace(expected=None)
 
     def step(state: Any, inputs: Any) -> Any:
         (later, chance, by_law), (now, merge, found) = state, inputs
@@ -121,52 +145,10 @@ def _by_backward_recursion(slots: int, primals: Any, tangents: Any) -> tuple[Arr
         return (later, chance, by_law), (fresh.sum(axis=0), shared)
 
     start = jnp.broadcast_to(last[:, None, None], (slots, *law.shape)), last, jnp.zeros_like(law)
-    (*_, by_law), (by_own, shared) = lax.scan(step, start, (steps, merges, path), reverse=True)
+    inputs = steps, plan.shared, path
+    (*_, by_law), (by_own, shared) = lax.scan(step, start, inputs, reverse=True)
     own = by_own * d_steps.own
     own += (1 - steps.own * by_own) * d_steps.own_stay / jnp.maximum(steps.own_stay, TINY)
     together = shared * d_steps.shared / steps.shared
     together += (1 - shared) * d_steps.shared_stay / jnp.maximum(steps.shared_stay, TINY)
     return path.log_prob.sum(), jnp.sum(by_law * d_law) + own.sum() + together.sum()
-
-
-def plan(likelihood: np.ndarray, lapse: np.ndarray) -> np.ndarray:
-    """Return the `Merges` of every level, as (level, 2, bin), for a likelihood at the knots.
-
-    They are chosen once, by a rough segmentation, so that ln L stays smooth in the parameters.
-    """
-    shared = np.clip(np.sqrt(len(lapse)) * lapse / lapse.sum(), 1e-12, 0.5)
-    bins = np.arange(len(lapse))
-    return np.array(
-        [
-            _pilot(likelihood, shared, slots) if slots <= len(bins) else [bins, bins + 1]
-            for slots in SLOTS
-        ]
-    )
-
-
-def _pilot(likelihood: np.ndarray, shared: np.ndarray, slots: int) -> np.ndarray:
-    """At each step, merge the neighbours in time whose differences correlate the bands least."""
-    law = 1 / likelihood.shape[-1]  # the knots gather where the rates are
-    rates, weight = np.full((slots, *likelihood.shape[1:]), law), np.full(slots, TINY)
-    order, merges = list(range(slots)), []
-    for terms, chance in zip(likelihood, shared, strict=True):
-        older, newer = np.array(order[:-1]), np.array(order[1:])
-        root = np.sqrt(rates[order])
-        apart = np.sqrt(np.maximum(1 - np.einsum("sbn,sbn->sb", root[:-1], root[1:]), 0) + 1e-12)
-        pairs = apart.sum(axis=1) ** 2 - (apart**2).sum(axis=1)
-        i = np.argmin(pairs / (1 / weight[older] + 1 / weight[newer]) ** POWER)
-        kept, freed = order[i], order.pop(i + 1)
-        order.append(freed)
-        merges.append((freed, kept))
-        weight[kept] += weight[freed]
-        rates[kept] += weight[freed] / weight[kept] * (rates[freed] - rates[kept])
-        weight *= 1 - chance
-        rates[freed], weight[freed] = law, chance
-        rates += OWN * chance * law
-        rates *= terms
-        totals = rates.sum(axis=-1)
-        rates /= totals[..., None]
-        weight = np.log(weight) + np.log(totals).sum(axis=-1)
-        weight = np.exp(weight - weight.max()) + TINY
-        weight /= weight.sum()
-    return np.transpose(merges)

@@ -20,6 +20,9 @@ class Steps(NamedTuple):
     own_stay: Any
     shared: Any  # (bin,): the chance of a change in every band
     shared_stay: Any
+    grouped: Any = None  # (bin, group): the chance of a change in that group's bands
+    grouped_stay: Any = None
+    carried: Any = None  # (bin, band): ones, on the rate from the bin before, if there are groups
 
 
 def one_band(law: Array, steps: Steps) -> tuple[Array, Array]:

@@ -12,8 +12,7 @@ from jax.scipy.special import gammaincc, logsumexp, xlogy
 from ..base import Marginal
 from ..gamma_poisson import stirling_error
 from ..members import Tabulated
-from . import joint_segment_sums, rate_grid, segment_sums
-from .joint_segment_sums import SLOTS, Merges
+from . import joint_segment_sums, pilots, rate_grid, segment_sums
 from .segment_sums import Steps
 
 TABULATED = 32  # points of each bin's CDF
@@ -53,7 +52,7 @@ class Segmented(Marginal):
         if self.catalog.bands == 1:
             total = segment_sums.one_band_total(*terms)
         else:
-            total = joint_segment_sums.several_bands_total(*terms, *self._merges())
+            total = joint_segment_sums.several_bands_total(*terms, *self._plan())
         return total + _log_peak(counts).sum()
 
     def posterior(self, value: Any) -> dict[str, Any]:
@@ -66,10 +65,14 @@ class Segmented(Marginal):
         shared = chance.shared.at[0].set(0)
         change = (chance.own + steps.own_stay * shared[:, None]).at[0].set(0).clip(0, 1)
         stays = jnp.log(steps.own_stay[1:]).sum() + jnp.log(steps.shared_stay[1:]).sum()
+        found: dict[str, Any] = {}
+        if self.catalog.groups:
+            change = (1 - chance.carried).at[0].set(0)
+            stays += jnp.log(steps.grouped_stay[1:]).sum()
+            for group, column in zip(self.catalog.groups, chance.grouped.T, strict=True):
+                found["_".join(["change", *map(str, group)])] = column.at[0].set(0)
         steady = logsumexp(jnp.log(law) + jnp.log(steps.likelihood).sum(axis=0), axis=-1).sum()
-        found: dict[str, Any] = {
-            "constant": jnp.full(len(shared), jnp.exp(stays + steady - total).clip(0, 1))
-        }
+        found["constant"] = jnp.full(len(shared), jnp.exp(stays + steady - total).clip(0, 1))
         if self.catalog.bands > 1:
             found["change_shared"] = shared
         for band, suffix in enumerate(self.catalog.suffixes):
@@ -96,9 +99,12 @@ class Segmented(Marginal):
             keys = jax.random.split(key, int(np.prod(sample_shape)))
             return jax.vmap(self.sample)(keys).reshape(self.shape(sample_shape))
         catalog, keys = self.catalog, jax.random.split(key, 3)
-        own, _, shared, _ = self._chances()
+        own, _, shared, _, *grouped = self._chances()
         luck = jax.random.uniform(keys[0], (len(catalog), catalog.bands + 1))
         changed = (luck[:, 1:] < own) | (luck[:, 0] < shared)[:, None]
+        for i, group in enumerate(catalog.groups):
+            luck = jax.random.uniform(jax.random.fold_in(keys[0], i), (len(catalog),))
+            changed |= (luck < grouped[0][:, i])[:, None] & np.isin(range(catalog.bands), group)
         last = lax.cummax(changed * jnp.arange(len(catalog))[:, None])
         rates = self.law.expand((catalog.bands,)).sample(keys[1], (len(catalog),))
         mean = jnp.take_along_axis(rates, last, 0) * catalog.exposure
@@ -113,16 +119,20 @@ class Segmented(Marginal):
         per_knot = 2 ** (self.level / (2 if self.catalog.bands == 1 else 6))
         return rate_grid.nodes(jnp.asarray(self.catalog.knots), max(per_knot, least))
 
-    def _chances(self) -> tuple[Array, Array, Array, Array]:
-        """Return the chance of a change on the way into each bin, and of none: own, then shared."""
+    def _chances(self) -> list[Array]:
+        """Return the `Steps` that follow the likelihood."""
         own, shared, lapse = self.own, self.shared, self.catalog.lapse
-        if self.catalog.bands == 1:
+        bands, groups = self.catalog.bands, len(self.catalog.groups)
+        if bands == 1:
             own, shared = own + shared, 0.0
+        if jnp.size(own) <= bands:
+            own = jnp.append(own * jnp.ones(bands), jnp.zeros(groups))
+        kinds = [lapse[:, None] * own[:bands], lapse * shared, lapse[:, None] * own[bands:]]
         found = []
-        for expected in lapse[:, None] * own * jnp.ones(self.catalog.bands), lapse * shared:
+        for expected in kinds[: 2 + bool(groups)]:
             change = jnp.maximum(-jnp.expm1(-expected), LEAST_CHANCE)
             found += [change.at[0].set(1), jnp.exp(-expected).at[0].set(0)]
-        return found[0], found[1], found[2], found[3]
+        return found + [jnp.ones((len(lapse), bands))] * bool(groups)
 
     def _means(self, log_rate: Array) -> Array:
         catalog = self.catalog
@@ -145,11 +155,13 @@ class Segmented(Marginal):
     def _recurse(self, law: Array, steps: Steps) -> tuple[Array, Array]:
         if self.catalog.bands == 1:
             return segment_sums.one_band(law, steps)
-        return joint_segment_sums.several_bands(law, steps, *self._merges())
+        return joint_segment_sums.several_bands(law, steps, *self._plan())
 
-    def _merges(self) -> tuple[Merges, int]:
-        merges = Merges(*jnp.asarray(self.catalog.merges)[self.level])
-        return merges, min(SLOTS[self.level], len(self.catalog) + 1)
+    def _plan(self) -> tuple[pilots.Plan, int, Any]:
+        catalog = self.catalog
+        design = catalog.groups, catalog.bands, self.level
+        plan = jax.tree.map(jnp.asarray, catalog.plans[self.level])
+        return plan, pilots.slots(*design, len(catalog)), pilots.passes(*design)
 
     def _predicted(self, value: Any, function: Any) -> Array:
         """Average `function(counts, their mean)` over the rate that the earlier bins predict."""
