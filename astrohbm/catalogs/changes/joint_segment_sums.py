@@ -98,7 +98,11 @@ def _change_groups(law: Array, state: Any, now: Steps, plan: Any, passes: Any) -
 
 
 def _both(array: Array, merge: Merges) -> Array:
-    return jnp.stack([lax.dynamic_index_in_dim(array, slot, keepdims=False) for slot in merge])
+    return jnp.stack([_row(array, slot) for slot in merge])
+
+
+def _row(array: Array, index: Array) -> Array:
+    return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
 
 
 def _sum(slots: int, law: Array, steps: Steps, plan: Plan) -> Array:
@@ -110,43 +114,46 @@ _total = jax.custom_jvp(_sum, nondiff_argnums=(0,))
 
 @_total.defjvp
 def _by_backward_recursion(slots: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    """Carry back each slot's posterior `chance`, and the derivative by its rates, `later`.
+    """Carry back each slot's posterior `chance`, and `later`: the law × d ln L / d its rates.
 
-    ln L is homogeneous in a slot's rates, so `later` · rates = `chance`. That spares storing them.
+    ln L is homogeneous in a slot's rates, so the two are tied. That spares storing the rates.
     """
     (law, steps, plan), (d_law, d_steps, _) = primals, tangents
     path, last = _forward(law, steps, plan, slots)
-    path = path._replace(expected=None)
+    path, inverse = path._replace(expected=None), 1 / law
 
     def step(state: Any, inputs: Any) -> Any:
-        (later, chance, by_law), (now, merge, found) = state, inputs
-        freed, kept = (jnp.arange(slots) == index for index in merge)
-        later = later * now.likelihood * (1 / found.totals)[..., None]
-        fresh = (later * law).sum(axis=-1)
-        reach = now.own + freed[:, None] * now.own_stay
-        by_law += (reach[..., None] * later).sum(axis=0)
-        shared = chance[merge.freed]
-        merged = now.own_stay[:, None] * later[merge.kept] + (now.own * fresh[merge.kept])[:, None]
-        parts, whole = _both(found.weight, merge), chance[merge.kept]
-        parts, overlap = parts / parts.sum(), (merged * found.pair).sum(axis=-1)
-        split = parts * (whole + (overlap - whole).sum(axis=-1))
-        inherited = shared * found.weight  # a shared change may follow any slot
-        offset = split[:, None] - parts[:, None] * overlap
-        offset = jnp.where(
-            freed[:, None], offset[0], jnp.where(kept[:, None], offset[1], now.own * fresh)
+        (later, chance, by_law), (earlier, own, stay, merge, found) = state, inputs
+        freed, kept = (jnp.arange(slots)[:, None] == index for index in merge)
+        scale = 1 / found.totals
+        fresh, reach = later.sum(axis=-1) * scale, (own + freed * stay) * scale
+        # XLA's own sum over a leading axis takes longer than the rest of the step.
+        by_law += sum(reach[slot, :, None] * later[slot] for slot in range(slots))
+        merged, renewed, carried = (
+            _row(array, merge.kept) for array in (later, own * fresh, stay * scale)
         )
-        later = jnp.where(
-            (freed | kept)[:, None, None],
-            jnp.where(freed, parts[0], parts[1])[:, None, None] * merged,
-            now.own_stay[:, None] * later,
-        )
-        later += (offset + inherited[:, None])[..., None]
-        chance = jnp.where(freed, split[0], jnp.where(kept, split[1], chance)) + inherited
-        return (later, chance, by_law), (fresh.sum(axis=0), shared)
+        (shared, whole), parts = _both(chance, merge), _both(found.weight, merge)
+        parts /= parts[0] + parts[1]
+        overlap = carried * (merged * inverse * found.pair).sum(axis=-1)
+        split = parts * (whole + (overlap + renewed - whole).sum(axis=-1))
 
-    start = jnp.broadcast_to(last[:, None, None], (slots, *law.shape)), last, jnp.zeros_like(law)
-    inputs = steps, plan.shared, path
-    (*_, by_law), (by_own, shared) = lax.scan(step, start, inputs, reverse=True)
+        def by_slot(pair: Array, others: Array) -> Array:
+            return jnp.where(freed, pair[0], jnp.where(kept, pair[1], others))
+
+        inherited = shared * found.weight[:, None]  # a shared change may follow any slot
+        offset = by_slot(split[:, None] - parts[:, None] * overlap, own * fresh) + inherited
+        gain = by_slot(parts[:, None] * carried, stay * scale)
+        gain, offset, merged = lax.optimization_barrier((gain, offset, merged))
+        later = gain[..., None] * jnp.where(freed[..., None], merged, later)
+        later = (later + offset[..., None] * law) * _row(steps.likelihood, earlier)
+        chance = (by_slot(split, chance[:, None]) + inherited)[:, 0]
+        return (later, chance, by_law), (fresh, shared)
+
+    start = last[:, None, None] * law * steps.likelihood[-1], last, jnp.zeros_like(law)
+    earlier = jnp.maximum(jnp.arange(len(steps.own)) - 1, 0)
+    inputs = earlier, steps.own, steps.own_stay, plan.shared, path
+    (*_, by_law), (fresh, shared) = lax.scan(step, start, inputs, reverse=True)
+    by_own, by_law = fresh.sum(axis=1), by_law * inverse
     own = by_own * d_steps.own
     own += (1 - steps.own * by_own) * d_steps.own_stay / jnp.maximum(steps.own_stay, TINY)
     together = shared * d_steps.shared / steps.shared
