@@ -13,7 +13,7 @@ CANDLE = {"absolute_magnitude": 0.6, "scatter": 0.4}
 def stars(n, seed=0, population="exponential", err=(0.05, 0.5), candle=False, **limits):
     """Return true distances, and the data arguments of `zoo.Distances`.
 
-    `limits` may hold `magnitude_limit`, and `least_signal`, a cut on parallax over its error.
+    `limits` may hold `mag_limit`, and `least_signal`, a cut on parallax over its error.
     """
     rng, truth = np.random.default_rng(seed), TRUTHS[population]
     size = n * (60 if limits else 1)
@@ -30,11 +30,11 @@ def stars(n, seed=0, population="exponential", err=(0.05, 0.5), candle=False, **
         kept &= data["parallax"] > data["parallax_limit"]
     if candle:
         absolute = rng.normal(*CANDLE.values(), size)
-        data["magnitude"] = rng.normal(absolute + 5 * np.log10(true / 10), 0.05)
-        kept &= data["magnitude"] < limits.get("magnitude_limit", np.inf)
+        data["mag"] = rng.normal(absolute + 5 * np.log10(true / 10), 0.05)
+        kept &= data["mag"] < limits.get("mag_limit", np.inf)
     rows = np.flatnonzero(kept)[:n]
     assert len(rows) == n
     data = {name: column[rows] for name, column in data.items()}
     if candle:
-        data |= {"magnitude_err": 0.05, "magnitude_limit": limits.get("magnitude_limit")}
+        data |= {"mag_err": 0.05, "mag_limit": limits.get("mag_limit")}
     return true[rows], data | {"population": population}

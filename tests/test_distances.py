@@ -53,16 +53,16 @@ def test_likelihood_matches_a_fine_grid(population):
 
 
 def test_a_candle_under_both_cuts_matches_a_fine_grid():
-    magnitude, dust = np.array([0.7, 10.0, 11.9, 11.0, 11.5, 12.0, 4.0, 11.0]), np.arange(8) / 20
+    mag, dust = np.array([0.7, 10.0, 11.9, 11.0, 11.5, 12.0, 4.0, 11.0]), np.arange(8) / 20
     model = zoo.Distances(
         PARALLAX + 0.02,
         parallax_err=ERR,
         parallax_limit=PARALLAX + 0.02 - 2 * ERR,
         zero_point_err=0.1,
-        magnitude=magnitude,
-        magnitude_err=0.3,
+        mag=mag,
+        mag_err=0.3,
         extinction=dust,
-        magnitude_limit=12,
+        mag_limit=12,
         covariates=dust,
     )
     values = TRUTHS["exponential"] | CANDLE | {"slope": 2.0, "zero_point_offset": 0.02}
@@ -70,7 +70,7 @@ def test_a_candle_under_both_cuts_matches_a_fine_grid():
     r, prior = on_grid("exponential", None, None)
     passing = stats.norm.logsf(PARALLAX - 2 * ERR, 1000 / r, ERR)
     bright = stats.norm.logcdf(12 - shift, 5 * np.log10(r / 10), 0.5)
-    joint = logsumexp(on_grid("exponential", PARALLAX, ERR, magnitude - shift, 0.5)[1], axis=0)
+    joint = logsumexp(on_grid("exponential", PARALLAX, ERR, mag - shift, 0.5)[1], axis=0)
     expected = joint - logsumexp(prior + passing + bright, axis=0)
     np.testing.assert_allclose(object_log_probs(model, values, 2), expected, atol=1e-4)
 
@@ -78,7 +78,7 @@ def test_a_candle_under_both_cuts_matches_a_fine_grid():
         block = block_of(model, values)
         return block.pointwise(model.catalog.observed), block.cdf(model.catalog.observed)
 
-    seen = on_grid("exponential", None, None, magnitude - shift, 0.5)[1]
+    seen = on_grid("exponential", None, None, mag - shift, 0.5)[1]
     kept = logsumexp(seen + passing, axis=0)
     over = logsumexp(seen + stats.norm.logsf(PARALLAX, 1000 / r, ERR), axis=0)
     pointwise, cdf = jax.jit(given_magnitude)(values)
@@ -141,7 +141,7 @@ def test_the_length_scale_matches_its_exact_posterior():
         ("exponential", {}),
         ("uniform", {"err": (0.005, 0.05)}),
         ("cluster", {}),
-        ("exponential", {"candle": True, "magnitude_limit": 11.0, "least_signal": 2}),
+        ("exponential", {"candle": True, "mag_limit": 11.0, "least_signal": 2}),
     ],
 )
 def test_a_large_catalog_is_summed_within_the_tolerance(population, options):
@@ -166,7 +166,7 @@ def test_a_large_catalog_is_summed_within_the_tolerance(population, options):
 
 @slow
 def test_simulated_stars_are_those_that_rejection_gives():
-    options = {"err": (0.2, 0.2), "candle": True, "magnitude_limit": 11.0, "least_signal": 4}
+    options = {"err": (0.2, 0.2), "candle": True, "mag_limit": 11.0, "least_signal": 4}
     model = zoo.Distances(**stars(5000, **options)[1])
     truth = TRUTHS["exponential"] | CANDLE
     ours = ahb.simulate(model, draws=2, truth=truth, seed=0)["measured"].reshape(-1, 2)
@@ -220,7 +220,7 @@ def test_any_law_serves_and_what_lies_below_zero_is_left_out():
 def test_a_candle_is_saved_predicts_and_names_spurious_parallaxes(tmp_path):
     data = stars(100, candle=True)[1]
     period = np.linspace(-1, 1, 100)
-    data["magnitude"] -= 2 * period
+    data["mag"] -= 2 * period
     data["parallax"][7], data["parallax"][3] = -8 * data["parallax_err"][7], np.nan
     options = {"covariates": period, "length_scale": 500, "zero_point_err": 0.02}
     fit = ahb.fit(zoo.Distances(**data, **options, missing="drop"), seed=0)
@@ -228,8 +228,8 @@ def test_a_candle_is_saved_predicts_and_names_spurious_parallaxes(tmp_path):
     assert fit.dropped_rows == [3] and any("of row 7 are over 5σ" in w for w in fit.warnings)
     fit.save(tmp_path / "fit.nc")
     loaded = ahb.load(tmp_path / "fit.nc")
-    new = {name: data[name][:3] for name in ("parallax", "parallax_err", "magnitude")}
-    found = loaded.predict(**new, magnitude_err=0.05, covariates=period[:3], length_scale=500)
+    new = {name: data[name][:3] for name in ("parallax", "parallax_err", "mag")}
+    found = loaded.predict(**new, mag_err=0.05, covariates=period[:3], length_scale=500)
     np.testing.assert_allclose(found["distance_hi"], fit.members()["distance_hi"][:3], rtol=0.01)
     alone = loaded.predict(-0.1, parallax_err=1e3, length_scale=500)
     assert alone["distance_mean"][0] == pytest.approx(1500, rel=1e-3)  # the prior's mean
@@ -247,10 +247,10 @@ def test_a_candle_is_saved_predicts_and_names_spurious_parallaxes(tmp_path):
         ({"parallax_err": 1 * u.pc}, "cannot be converted to 'mas'"),
         ({"parallax": np.ma.array([1, -99, 3], mask=[0, 1, 0])}, "masked.*row 1"),
         ({"parallax_limit": 0}, "above parallax_limit.*row 1"),
-        ({"magnitude": [9, 10, 11], "magnitude_limit": 10.5}, "brighter than.*row 2"),
-        ({"magnitude": [9, 99, 11]}, "within ±50.*row 1"),
-        ({"magnitude": [9, 10, 11], "covariates": [1, 1, 1]}, "constant"),
-        ({"magnitude_limit": 12}, "needs magnitude="),
+        ({"mag": [9, 10, 11], "mag_limit": 10.5}, "brighter than.*row 2"),
+        ({"mag": [9, 99, 11]}, "within ±50.*row 1"),
+        ({"mag": [9, 10, 11], "covariates": [1, 1, 1]}, "constant"),
+        ({"mag_limit": 12}, "needs mag="),
         ({"population": "clustre"}, "cluster"),
         ({"population": "cluster", "length_scale": 1}, "needs population="),
         ({"population": "uniform", "priors": {"max_distance": 200}}, "row 1.*far beyond"),
@@ -269,7 +269,7 @@ COVERED = {
     "exponential, parallax over 3σ": {"least_signal": 3},
     "uniform": {"population": "uniform"},
     "cluster": {"population": "cluster", "err": (0.02, 0.1)},
-    "candle, magnitude limit": {"candle": True, "magnitude_limit": 11.0},
+    "candle, magnitude limit": {"candle": True, "mag_limit": 11.0},
 }
 
 
@@ -300,10 +300,10 @@ def test_intervals_cover(name):
 @slow
 def test_a_magnitude_limit_removes_the_malmquist_bias():
     """In a uniform population that a limit cuts, the detected candles are 1.38 σ² too bright."""
-    data = stars(400, 0, "uniform", (0.01, 0.03), candle=True, magnitude_limit=10.7)[1]
+    data = stars(400, 0, "uniform", (0.01, 0.03), candle=True, mag_limit=10.7)[1]
     fits = [
         ahb.fit(zoo.Distances(**data | change, priors={"max_distance": 2000}), seed=0)
-        for change in ({}, {"magnitude_limit": None})
+        for change in ({}, {"mag_limit": None})
     ]
     right, naive = (fit["absolute_magnitude"] for fit in fits)
     print(f"M = {right.mean():.3f} ± {right.std():.3f}, and {naive.mean():.3f} without the limit")
@@ -313,7 +313,7 @@ def test_a_magnitude_limit_removes_the_malmquist_bias():
 
 @slow
 def test_an_edge_that_a_cut_hides_converges_and_is_named():
-    data = stars(100, 1, "uniform", candle=True, magnitude_limit=11.0)[1]
+    data = stars(100, 1, "uniform", candle=True, mag_limit=11.0)[1]
     fit = ahb.fit(zoo.Distances(**data), seed=0)
     assert fit.converged and any("only from below" in warning for warning in fit.warnings)
 

@@ -95,7 +95,7 @@ class Located(Marginal):
         catalog = self.catalog
         found = {"parallax_err": catalog.parallax_err, "the prior's scale": catalog.scale}
         if self.candle is not None:
-            found["magnitude"] = value[:, 1]
+            found["mag"] = value[:, 1]
         if catalog.covariates is not None:
             columns = catalog.covariates.reshape(len(value), -1).T
             found |= {f"covariate {i}": column for i, column in enumerate(columns)}
@@ -103,7 +103,7 @@ class Located(Marginal):
 
     def replicate(self, key: Array, value: Array) -> dict[str, Replica]:
         old, new = (rows.reshape(len(value), -1).T for rows in (value, self.sample(key)))
-        return dict(zip(("parallax", "magnitude"), map(Replica, old, new), strict=False))
+        return dict(zip(("parallax", "mag"), map(Replica, old, new), strict=False))
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         """Draw detected stars without rejection, however little of the population is detected."""
@@ -141,17 +141,17 @@ class Located(Marginal):
         return self._sightline(value[:, 0], value[:, 1], 0)
 
     def _cuts(self) -> Sightline:
-        return self._sightline(self.catalog.parallax_limit, self.catalog.magnitude_limit, 1)
+        return self._sightline(self.catalog.parallax_limit, self.catalog.mag_limit, 1)
 
-    def _sightline(self, parallax: Any, magnitude: Any, tail: int) -> Sightline:
+    def _sightline(self, parallax: Any, mag: Any, tail: int) -> Sightline:
         """Return the likelihood of these values or, with a `tail`, of any that mean nearer."""
         catalog, candle, modulus = self.catalog, self.candle, None
         if parallax is not None:
             corrected = parallax - catalog.zero_point - self.offset
             parallax = Noisy(corrected, catalog.parallax_err, tail=tail)
-        if magnitude is not None:
-            sd = jnp.sqrt(catalog.magnitude_err**2 + candle.scale**2 + LEAST_SCATTER**2)
-            modulus = Noisy(magnitude - catalog.extinction - candle.loc, sd, tail=-tail)
+        if mag is not None:
+            sd = jnp.sqrt(catalog.mag_err**2 + candle.scale**2 + LEAST_SCATTER**2)
+            modulus = Noisy(mag - catalog.extinction - candle.loc, sd, tail=-tail)
         return Sightline(parallax, modulus, catalog.scale)
 
     def _log(self, sightline: Sightline) -> Array:

@@ -17,7 +17,7 @@ from .star_subsets import star_subsets
 PIECE = 4096  # stars in one pass of `members`
 FIELDS = (
     *("parallax_err", "zero_point", "parallax_limit", "scale"),
-    *("magnitude_err", "extinction", "magnitude_limit", "covariates"),
+    *("mag_err", "extinction", "mag_limit", "covariates"),
 )
 
 
@@ -34,12 +34,12 @@ class Parallaxes(Catalog):
         Only stars whose `parallax`, as given, was above this are in the catalog.
     scale : float, array or column name
         The population is that of distance / `scale`, so that it can differ from star to star.
-    magnitude, magnitude_err : array or column name, optional
+    mag, mag_err : array or column name, optional
         Apparent magnitudes of a standard candle.
     extinction : float, array or column name
-        It is subtracted from `magnitude`.
-    magnitude_limit : float, array or column name, optional
-        Only stars whose `magnitude`, as given, was brighter than this are in the catalog.
+        It is subtracted from `mag`.
+    mag_limit : float, array or column name, optional
+        Only stars whose `mag`, as given, was brighter than this are in the catalog.
     covariates : array, shape (star,) or (star, P), or column names, optional
         Exactly known properties, such as log period, on which the absolute magnitude depends.
     data, missing, like
@@ -52,9 +52,9 @@ class Parallaxes(Catalog):
     zero_point: Any
     parallax_limit: Any
     scale: Any
-    magnitude_err: Any
+    mag_err: Any
     extinction: Any
-    magnitude_limit: Any
+    mag_limit: Any
     covariates: Any
 
     def __init__(
@@ -65,10 +65,10 @@ class Parallaxes(Catalog):
         zero_point: Any = 0,
         parallax_limit: Any = None,
         scale: Any = 1,
-        magnitude: Any = None,
-        magnitude_err: Any = None,
+        mag: Any = None,
+        mag_err: Any = None,
         extinction: Any = None,
-        magnitude_limit: Any = None,
+        mag_limit: Any = None,
         covariates: Any = None,
         data: Any = None,
         missing: str | None = None,
@@ -86,16 +86,16 @@ class Parallaxes(Catalog):
         for name in "parallax_err", "scale":
             columns.require(name, ~(columns[name] <= 0), "must be positive")
         photometry = {
-            "magnitude_err": magnitude_err,
+            "mag_err": mag_err,
             "extinction": extinction,
-            "magnitude_limit": magnitude_limit,
+            "mag_limit": mag_limit,
             "covariates": covariates,
         }
-        if magnitude is not None:
-            self._add_photometry(magnitude, **photometry)
+        if mag is not None:
+            self._add_photometry(mag, **photometry)
         elif given := [name for name, value in photometry.items() if value is not None]:
-            raise ValueError(f"{given[0]}= describes a standard candle, so it needs magnitude=.")
-        for name, sign, side in ("parallax", 1, "above"), ("magnitude", -1, "brighter than"):
+            raise ValueError(f"{given[0]}= describes a standard candle, so it needs mag=.")
+        for name, sign, side in ("parallax", 1, "above"), ("mag", -1, "brighter than"):
             if f"{name}_limit" in columns:
                 passed = ~(sign * (columns[name] - columns[f"{name}_limit"]) < 0)
                 if passed.ndim > columns[name].ndim:
@@ -106,8 +106,8 @@ class Parallaxes(Catalog):
         self.observed = columns.full("parallax")
         if covariates is not None:
             self.covariates = columns.full("covariates")
-        if magnitude is not None:
-            self.observed = np.column_stack([self.observed, columns.full("magnitude")])
+        if mag is not None:
+            self.observed = np.column_stack([self.observed, columns.full("mag")])
 
     def marginal(
         self, population: Any, absolute_magnitude: dist.Normal | None = None, offset: Any = 0.0
@@ -166,18 +166,18 @@ class Parallaxes(Catalog):
 
     def _add_photometry(
         self,
-        magnitude: Any,
-        magnitude_err: Any,
+        mag: Any,
+        mag_err: Any,
         extinction: Any,
-        magnitude_limit: Any,
+        mag_limit: Any,
         covariates: Any,
     ) -> None:
         columns = self.columns
-        columns.add("magnitude", magnitude)
-        for name, value in ("magnitude_err", magnitude_err), ("extinction", extinction):
-            columns.add(name, 0 if value is None else value, like="magnitude", kind="difference")
-        columns.require("magnitude_err", ~(columns["magnitude_err"] < 0), "must not be negative")
+        columns.add("mag", mag)
+        for name, value in ("mag_err", mag_err), ("extinction", extinction):
+            columns.add(name, 0 if value is None else value, like="mag", kind="difference")
+        columns.require("mag_err", ~(columns["mag_err"] < 0), "must not be negative")
         # Catalogs write 99 or -99 for a magnitude that they lack.
-        columns.require("magnitude", ~(np.abs(columns["magnitude"]) > 50), "must be within ±50")
-        columns.add("magnitude_limit", magnitude_limit, like="magnitude")
+        columns.require("mag", ~(np.abs(columns["mag"]) > 50), "must be within ±50")
+        columns.add("mag_limit", mag_limit, like="mag")
         columns.add("covariates", covariates, ndim=2)

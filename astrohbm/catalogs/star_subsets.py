@@ -29,8 +29,8 @@ def star_subsets(catalog: "Parallaxes") -> list[Subset]:
     if catalog.parallax_limit is not None:
         margin = (catalog.parallax_limit - catalog.zero_point) / catalog.parallax_err
         features.append(np.arcsinh(margin / 2).round(9))
-    if catalog.magnitude_limit is not None:
-        features.append(catalog.magnitude_limit - catalog.extinction)
+    if catalog.mag_limit is not None:
+        features.append(catalog.mag_limit - catalog.extinction)
     own, rest = order[:OUTERMOST], order[OUTERMOST:]
     features = [feature[rest] for feature in features if np.ndim(feature)]
     found = compress(features, len(rest), NODES)
@@ -50,4 +50,4 @@ def _candle_features(catalog: "Parallaxes") -> list[np.ndarray]:
     best = err <= np.quantile(err, 0.2)
     offset = level - np.median(level[best])
     width = np.hypot(err, 1.48 * np.median(np.abs(offset[best])))
-    return [np.arcsinh(offset / width / 2), magnitude, np.log(catalog.magnitude_err + 0.02)]
+    return [np.arcsinh(offset / width / 2), magnitude, np.log(catalog.mag_err + 0.02)]

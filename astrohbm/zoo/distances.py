@@ -34,13 +34,13 @@ class Distances(Model):
 
     The distances come from a population, which is learned unless `priors` fixes it, and are
     integrated out. With magnitudes, the stars are also a standard candle:
-    magnitude ~ Normal(absolute_magnitude + 5 log10(distance / 10), scatter and magnitude_err).
+    mag ~ Normal(absolute_magnitude + 5 log10(distance / 10), scatter and mag_err).
 
     Parameters
     ----------
     parallax, parallax_err, zero_point, parallax_limit, data, missing
         As for `catalogs.Parallaxes`.
-    magnitude, magnitude_err, extinction, magnitude_limit, covariates
+    mag, mag_err, extinction, mag_limit, covariates
         Likewise. With `covariates`, the mean is absolute_magnitude + slope · covariates.
     population : {"exponential", "uniform", "cluster"}
         A space density that falls by e over `length_scale`; one that is constant out to
@@ -68,10 +68,10 @@ class Distances(Model):
         zero_point: Any = 0,
         zero_point_err: Any = None,
         parallax_limit: Any = None,
-        magnitude: Any = None,
-        magnitude_err: Any = None,
+        mag: Any = None,
+        mag_err: Any = None,
         extinction: Any = None,
-        magnitude_limit: Any = None,
+        mag_limit: Any = None,
         covariates: Any = None,
         data: Any = None,
         missing: str | None = None,
@@ -92,10 +92,10 @@ class Distances(Model):
             zero_point=zero_point,
             parallax_limit=parallax_limit,
             scale=length_scale,
-            magnitude=magnitude,
-            magnitude_err=magnitude_err,
+            mag=mag,
+            mag_err=mag_err,
             extinction=extinction,
-            magnitude_limit=magnitude_limit,
+            mag_limit=mag_limit,
             covariates=covariates,
             data=data,
             missing=missing,
@@ -107,7 +107,7 @@ class Distances(Model):
             given = {"length_scale_factor": 1.0} | given
         if "zero_point_offset" in given:
             parameters["zero_point_offset"] = Parameter(None)
-        if magnitude is not None:
+        if mag is not None:
             parameters |= self._candle_parameters(given)
         self.set_priors(parameters, given)
         self._require_room()
@@ -137,7 +137,7 @@ class Distances(Model):
     ) -> "Table":
         """Return the distances of new stars of the same population, as `members` does.
 
-        `columns` are the model's other data arguments, such as `magnitude` and `data`.
+        `columns` are the model's other data arguments, such as `mag` and `data`.
         `zero_point` defaults to the fitted catalog's, if that was one number.
         """
         old = self.catalog
@@ -151,9 +151,7 @@ class Distances(Model):
         )
         shapes = [None if c.covariates is None else c.covariates.shape[1:] for c in (old, new)]
         if new.has_magnitudes and (not old.has_magnitudes or shapes[0] != shapes[1]):
-            raise ValueError(
-                "Give magnitude and covariates only as the model was fitted with them."
-            )
+            raise ValueError("Give mag and covariates only as the model was fitted with them.")
         return self.distances(fit, new, prob, interval)
 
     def distances(self, fit: Fit, stars: Parallaxes, prob: float, interval: str = "eti") -> "Table":
@@ -236,7 +234,7 @@ class Distances(Model):
 
     @property
     def _is_cut(self) -> bool:
-        return self.catalog.parallax_limit is not None or self.catalog.magnitude_limit is not None
+        return self.catalog.parallax_limit is not None or self.catalog.mag_limit is not None
 
     def _candle_parameters(self, given: Mapping[str, Any]) -> dict[str, Parameter]:
         catalog, x = self.catalog, self.catalog.covariates

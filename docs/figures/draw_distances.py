@@ -15,11 +15,11 @@ ahb.fit(zoo.Distances(parallax, parallax_err=0.25), seed=0).plot(field)
 field.set_title("200 field stars, with errors of 0.25 mas")
 
 distance = rng.gamma(3, 800, 4000)
-magnitude = rng.normal(0.6 + 5 * np.log10(distance / 10), 0.4)
-seen = magnitude < 10.5
-data = {"parallax": rng.normal(1000 / distance[seen], 0.1), "magnitude": magnitude[seen]}
-for limit, label in (10.5, "with magnitude_limit"), (None, "limit ignored"):
-    fit = ahb.fit(zoo.Distances(**data, parallax_err=0.1, magnitude_limit=limit), seed=0)
+mag = rng.normal(0.6 + 5 * np.log10(distance / 10), 0.4)
+seen = mag < 10.5
+data = {"parallax": rng.normal(1000 / distance[seen], 0.1), "mag": mag[seen]}
+for limit, label in (10.5, "with mag_limit"), (None, "limit ignored"):
+    fit = ahb.fit(zoo.Distances(**data, parallax_err=0.1, mag_limit=limit), seed=0)
     candle.hist(fit["absolute_magnitude"], 25, density=True, alpha=0.6, label=label)
 candle.axvline(0.6, color="0.3", ls="--", label="truth")
 candle.set(xlabel="absolute_magnitude", ylabel="posterior density", ylim=(0, 30))
