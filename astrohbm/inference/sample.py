@@ -31,7 +31,8 @@ METHODS = ("auto", "nuts", "smc", *APPROXIMATIONS)
 MAX_DRAWS_PER_ESS = 100
 MAX_SIZES = {"smc": tempering.MAX_SIZE, "laplace": MAX_SIZE, "variational": MAX_SIZE}
 MAX_STORED_NUMBERS = 2**28  # 2 GiB of draws
-EASY_EFFICIENCY = 0.05  # of the proposal at the mode, above which plain HMC is tried first
+# Of the proposal at the mode, above which plain HMC is tried first: with few parameters, and many.
+EASY_EFFICIENCY = 0.05, 0.4
 MIN_HMC_ESS = 0.2  # per draw, below which NUTS takes over
 MIN_SMC_ESS = 0.04  # per draw, below which gradients are added
 
@@ -127,7 +128,7 @@ def _direct(
             and (run := _draw(fast, ess, most))
         ):
             return run
-        easy = not nuts and fast.efficiency > EASY_EFFICIENCY and target.size <= MAX_SIZE_BY_VALUES
+        easy = not nuts and fast.efficiency > EASY_EFFICIENCY[target.size > MAX_SIZE_BY_VALUES]
         lower, upper = np.quantile(np.maximum(fast.log_weights, -1e300), [0.25, 0.75])
         if target.size > MAX_SIZE_BY_VALUES and upper - lower > target.size / 4:
             modes = []  # with many coordinates, a poor curvature is a worse start than none
