@@ -10,8 +10,7 @@ from .cluster import Cluster
 from .correlated import CorrelatedRegression
 from .counts import Counts
 from .cross_match import CrossMatch
-from .deconvolution import Deconvolution
-from .deconvolution_peaks import MixturePeaks
+from .deconvolution import Deconvolution, MixturePeaks
 from .distances import Distances
 from .hubble import HubbleDiagram
 from .light_curve_population import LightCurvePopulation
