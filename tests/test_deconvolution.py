@@ -16,11 +16,10 @@ from scipy import optimize, special, stats
 
 import astrohbm as ahb
 from astrohbm import catalogs, zoo
-from astrohbm.catalogs import vector_mixture
-from astrohbm.zoo.deconvolution_ascent import Ascent
-from astrohbm.zoo.deconvolution_peaks import MixturePeaks
-from astrohbm.zoo.deconvolved_density import DeconvolvedDensity
-from astrohbm.zoo.mixture_fit import Mixture
+from astrohbm.catalogs.vectors import mixture
+from astrohbm.catalogs.vectors.projected import Mixture
+from astrohbm.zoo.deconvolution import DeconvolvedDensity, MixturePeaks
+from astrohbm.zoo.deconvolution.ascent import Ascent
 
 WEIGHTS = np.array([0.35, 0.65])
 MEANS = np.array([[-3.0, 1.0, 0.0], [2.0, -1.0, 1.0]])
@@ -77,7 +76,7 @@ def fixed(truth):
 
 @pytest.mark.parametrize("measured", [None, 2])
 def test_likelihood_and_gradient_match_scipy(measured, monkeypatch):
-    monkeypatch.setattr(vector_mixture, "TERMS_AT_ONCE", 24)  # pieces that do not divide the rows
+    monkeypatch.setattr(mixture, "TERMS_AT_ONCE", 24)  # pieces that do not divide the rows
     data = simulate(41, measured=measured, blank=0.3)
     data["x"][0], data["x"][1] = np.nan, 80.0  # nothing measured, and far into the tail
     catalog = catalogs.NoisyVectors(**data)
@@ -417,6 +416,64 @@ def test_intervals_cover_with_projections_and_blanks():
     assert len(ranks) >= 57
     for column in np.transpose(ranks):
         assert_covers(column)
+
+
+def from_the_process(n, err):
+    """Yield mixtures of one or two components from the default priors of data with unit spread."""
+    rng, size, reach = np.random.default_rng(0), 200_000, special.logit(1 - 3.5 / n)
+    first = special.expit(rng.uniform(-reach, reach, size))  # a density ∝ 1 / (w₁ w₂)
+    first[rng.random(size) < 1 / (1 + reach)] = 1.0
+    weights, (means, sds) = np.column_stack([first, 1 - first]), rng.normal(0, 3, (2, size, 2))
+    centre = np.vecdot(weights, means)
+    spread = np.sqrt(np.vecdot(weights, means**2 + sds**2) - centre**2 + err**2)
+    for i in np.flatnonzero((np.abs(centre) < 0.3) & (np.abs(spread - 1) < 0.15)):
+        yield weights[i], means[i, :, None], sds[i, :, None, None] ** 2
+
+
+@pytest.mark.slow
+def test_the_density_covers_when_the_number_of_components_is_in_doubt():
+    ranks, x = [], np.linspace(-3, 3, 13)
+    for seed, truth in enumerate(from_the_process(100, 0.3)):
+        model = zoo.Deconvolution(**simulate(100, seed, truth, err=0.3), max_components=2)
+        if model.peaks.numbers.max() < 0.8:
+            fit = ahb.fit(model, seed=seed, ess=400)
+            assert any("density() allows for that" in warning for warning in fit.warnings)
+            both = (
+                model.density(fit),
+                DeconvolvedDensity(*map(fit.__getitem__, fixed(truth)["priors"])),
+            )
+            true = DeconvolvedDensity(*truth).log_prob(x)
+            ranks.append([(one.log_prob(x, each_draw=True) < true).mean(axis=0) for one in both])
+        if len(ranks) == 50:
+            break
+    covered = np.array(
+        [np.mean(np.abs(np.array(ranks) - 0.5) < p / 2, (0, 2)) for p in (0.683, 0.95)]
+    )
+    print(f"Of {seed + 1} catalogs, with and without the other number:", covered.T)
+    for column in np.array(ranks)[:, 0].T:
+        assert_covers(column)
+    assert len(ranks) == 50 and covered[1, 0] > covered[1, 1]
+
+
+@pytest.mark.slow
+def test_a_large_catalog_is_summed_from_its_expansion():
+    data = simulate(60_000, truth=PLANE, blank=0.1)
+    fit = ahb.fit(model := zoo.Deconvolution(**data, components=2), seed=0)
+    assert fit.converged and fit.level == 0 and len(model.catalog.expansion.weight) < 10_000
+
+    @jax.jit
+    def totals(catalog, *mixture):
+        block = catalog.marginal(*mixture)
+        return block.log_prob_sum(catalog.observed), block.log_prob(catalog.observed).sum()
+
+    draws = list(zip(*(fit[name][::50] for name in fixed(PLANE)["priors"]), strict=True))
+    few, whole = np.transpose([totals(model.catalog, *draw) for draw in draws])
+    assert 1e-6 < np.abs(few - whole).max() < 0.05
+    swapped = totals(model.catalog, *(part[::-1] for part in draws[0]))
+    assert swapped[0] == pytest.approx(few[0], abs=1e-7)
+    few, whole = np.array(totals(model.catalog, PLANE[0], PLANE[1] + 0.3, PLANE[2]))
+    assert few == pytest.approx(whole, abs=1e-6)  # far from the peak, every object counts
+    assert len(fit.members()) == 60_000
 
 
 @pytest.mark.slow

@@ -4,18 +4,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._figures import literal
-from ..catalogs.vector_mixture import Projected
-from ..workflow import Fit
-from ..workflow.members import interval
-from ..workflow.plots import MAX_POINTS
-from .deconvolution_ascent import shares
-from .deconvolved_density import DeconvolvedDensity
+from ..._figures import literal
+from ...catalogs.vectors.projected import Shared
+from ...workflow import Fit
+from ...workflow.members import interval
+from ...workflow.plots import MAX_POINTS
+from .density import DeconvolvedDensity
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from .deconvolution import Deconvolution
+    from .model import Deconvolution
 
 ELLIPSES = 30  # per component
 MAX_LISTED = 10
@@ -33,7 +32,7 @@ def plot(model: "Deconvolution", fit: Fit, ax: "Axes", prob: float, dimensions: 
     else:
         size = 3 if len(points) < 5000 else 1.5
         ax.plot(*points.T, ".", color="0.55", label=kind, ms=size, mew=0, rasterized=True)
-        _ellipses(ax, density, prob)
+        _ellipses(ax, fit, axes, prob)
     ax.set(xlabel=labels[0], ylabel=[*labels, "density"][1])
     ax.legend(fontsize="small", framealpha=0.7)
 
@@ -46,9 +45,9 @@ def _points(model: "Deconvolution", axes: list[int]) -> tuple[np.ndarray, str]:
         points = catalog.columns["x"].reshape(len(catalog), -1)[some, axes]
         return points[np.isfinite(points).all(axis=1)], "measured"
     best = model.frame.restore(model.peaks.mixtures()[0])
-    seen = Projected(best.mean, best.cov, catalog.rows(catalog.observed).take(some))
-    share = shares(best, seen)[1]
-    return np.array([(share * seen.true(i)[0]).sum(axis=0) for i in axes]).T, "objects' estimates"
+    shared = Shared(best, catalog.rows(catalog.observed).take(some))
+    means = [(shared.share * shared.seen.true(i)[0]).sum(axis=0) for i in axes]
+    return np.transpose(means), "objects' estimates"
 
 
 def _curve(ax: "Axes", density: DeconvolvedDensity, points: Any, kind: str, levels: Any) -> None:
@@ -66,7 +65,7 @@ def _curve(ax: "Axes", density: DeconvolvedDensity, points: Any, kind: str, leve
     ax.fill_between(grid, *np.quantile(curves, levels, axis=0), color="C0", alpha=0.3, label=label)
 
 
-def _ellipses(ax: "Axes", density: DeconvolvedDensity, prob: float) -> None:
+def _ellipses(ax: "Axes", fit: Fit, axes: list[int], prob: float) -> None:
     """Outline the region that holds `prob` of each component: on average, and in some draws."""
     angle = np.linspace(0, 2 * np.pi, 80)
     radius = np.sqrt(-2 * np.log1p(-prob))
@@ -77,8 +76,10 @@ def _ellipses(ax: "Axes", density: DeconvolvedDensity, prob: float) -> None:
         x = mean[..., 0] + radius * sd[..., 0] * np.cos(angle[:, None])
         return x, mean[..., 1] + radius * sd[..., 1] * np.cos(angle[:, None] + phase)
 
-    for k, weight in enumerate(density.weights.mean(axis=0)):
-        means, covs, colour = density.means[:, k], density.covariances[:, k], f"C{k}"
-        ax.plot(*outline(means[:ELLIPSES], covs[:ELLIPSES]), color=colour, lw=0.5, alpha=0.2)
+    some = fit.run.spaced(ELLIPSES)
+    for k, weight in enumerate(fit["weights"].mean(axis=0)):
+        means, colour = fit["means"][:, k, axes], f"C{k}"
+        covs = fit["covariances"][:, k, axes][..., axes]
+        ax.plot(*outline(means[some], covs[some]), color=colour, lw=0.5, alpha=0.2)
         label = f"component {k}, weight {weight:.2g}" if k < MAX_LISTED else None
         ax.plot(*outline(means.mean(axis=0), covs.mean(axis=0)), color=colour, label=label)

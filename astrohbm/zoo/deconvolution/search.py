@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from ..catalogs import NoisyVectors
-from ..catalogs.vector_mixture import Projected, Rows, sparse_dot
-from .deconvolution_ascent import SMALLEST_SD, Ascent, expect_maximise, shares
-from .mixture_fit import Mixture
-from .scales import spread_out
+from ...catalogs import NoisyVectors
+from ...catalogs.vectors.projected import Mixture, Projected, Rows, Shared, sparse_dot
+from ..scales import spread_out
+from .ascent import SMALLEST_SD, Ascent, expect_maximise
 
 FIRST_ROWS = 1500  # searched among; four times as many when those do not show another component
 MOST_ROWS = 24_000
@@ -21,6 +20,7 @@ MAX_PEAKS = 3
 NEGLIGIBLE = 12.0  # e-folds below the best peak
 SAME = 0.02  # a Bhattacharyya distance, as between means 0.4 sd apart
 CLOSE = 4.0  # e-folds between two numbers of components
+RIVAL_DRAWS = 100
 PATIENCE = 2  # further components to try when the last was not worth its price
 
 
@@ -86,7 +86,7 @@ class Search:
         self.each = (size + 1) * (size + 2) // 2  # parameters per component
         self.rng = np.random.default_rng(0)
         self._look_at(max(FIRST_ROWS, 100 * self.each))
-        first = Mixture(np.ones(1), np.zeros((1, size)), np.eye(size)[None], np.nan)
+        first = Mixture(np.ones(1), np.zeros((1, size)), np.eye(size)[None])
         self.peaks = _with_spread(self._best_of([first]))
 
     def with_components(self, components: int) -> list[Ascent]:
@@ -98,8 +98,8 @@ class Search:
 
     def with_number_chosen(
         self, concentration: float, most: int
-    ) -> tuple[list[Ascent], np.ndarray]:
-        """Return the peaks for the likeliest number of components, and each number's probability.
+    ) -> tuple[list[Ascent], np.ndarray, list[Mixture]]:
+        """Return the likeliest number's peaks, each number's probability, and draws of its rivals.
 
         A Dirichlet process gives a partition into k groups a prior ∝ concentration^k Π Γ(n_j).
         Summed over partitions, that is a k-component mixture with a prior Π 1 / w_j on its weights.
@@ -110,19 +110,15 @@ class Search:
         def process(weight: np.ndarray) -> float:
             return float(np.prod(1 / weight)) if weight.min() > least or len(weight) == 1 else 0.0
 
-        def sampled_factor(peak: Ascent, peaks: list[Ascent]) -> float:
+        def log_mass(peak: Ascent) -> float:
+            return peak.log_mass() + len(peak.point) * np.log(concentration)
+
+        def sampled(peak: Ascent, peaks: list[Ascent]) -> list[tuple[Mixture, float]]:
             others = [other.mixture for other in peaks if other is not peak]
-            return peak.sampled_ratio(
+            draws, weights = peak.sampled(
                 lambda draw: process(draw.weight) * _owns(peak.mixture, others, draw), self.rng
             )
-
-        def log_odds(peaks: list[Ascent], sampled: bool) -> float:
-            factors = [
-                sampled_factor(peak, peaks) if sampled else process(peak.mixture.weight)
-                for peak in peaks
-            ]
-            masses = [peak.log_mass() + len(peak.point) * np.log(concentration) for peak in peaks]
-            return float(np.logaddexp.reduce(masses + np.log(np.add(factors, 1e-300))))
+            return list(zip(draws, log_mass(peak) + np.log(weights + 1e-300), strict=True))
 
         found: list[list[Ascent]] = []
         odds: list[float] = []
@@ -131,12 +127,17 @@ class Search:
                 self._grow()
                 self._revise()
             found.append([peak for peak in self._finished(0.02) if process(peak.mixture.weight)])
-            odds.append(log_odds(found[-1], sampled=False))
+            masses = [log_mass(peak) + np.log(process(peak.mixture.weight)) for peak in found[-1]]
+            odds.append(np.logaddexp.reduce(masses))
         # Laplace's method can be off by an e-fold for a weak component, so settle close calls.
         close = np.flatnonzero(np.array(odds) > max(odds) - CLOSE)
+        drawn = {}
         for k in close if len(close) > 1 else ():
-            odds[k] = log_odds(found[k], sampled=True)
-        return _with_spread(found[np.argmax(odds)]), softmax(odds)
+            drawn[k] = [pair for peak in found[k] for pair in sampled(peak, found[k])]
+            odds[k] = np.logaddexp.reduce([log_weight for _, log_weight in drawn[k]])
+        best = np.argmax(odds)
+        rivals = _resampled([pair for k in drawn.keys() - {best} for pair in drawn[k]])
+        return _with_spread(found[best]), softmax(odds), rivals
 
     def _look_at(self, count: int) -> None:
         key = np.sum([x * (1 + 0.37 * i) for i, x in enumerate(self.everything.value)], axis=0)
@@ -204,11 +205,11 @@ class Search:
 
     def _clumps(self, mixture: Mixture) -> Iterator[Mixture]:
         """Yield small components around those objects where they raise the likelihood most."""
-        seen = Projected(mixture.mean, mixture.cov, self.rows)
-        log_like, share = shares(mixture, seen)
+        shared = Shared(mixture, self.rows)
+        seen, log_like = shared.seen, shared.log_like
         strays = np.argsort(log_like)[: SEEDS // 8]
         seeds = np.append(self.rng.choice(self.count, SEEDS), strays)
-        home = share[:, seeds].argmax(axis=0)
+        home = shared.share[:, seeds].argmax(axis=0)
         means = np.array([seen.true(axis)[0][home, seeds] for axis in range(self.size)]).T
         weights = np.maximum([0.03, 0.003], 1 / self.count)[:, None]
         for width in 0.4, 0.1:
@@ -241,6 +242,14 @@ def _owns(peak: Mixture, others: list[Mixture], draw: Mixture) -> bool:
     if not np.isfinite(costs).all():
         return False
     return bool(np.trace(costs[0]) < min(c[linear_sum_assignment(c)].sum() for c in costs) + 1e-9)
+
+
+def _resampled(draws: list[tuple[Mixture, float]]) -> list[Mixture]:
+    """Return `RIVAL_DRAWS` of equal weight, from draws with log weights."""
+    if not draws:
+        return []
+    edges = softmax([log_weight for _, log_weight in draws]).cumsum()
+    return [draws[i][0] for i in edges.searchsorted((np.arange(RIVAL_DRAWS) + 0.5) / RIVAL_DRAWS)]
 
 
 def _novel(mixtures: list[Mixture]) -> Iterator[bool]:
@@ -278,9 +287,9 @@ def _fit(mixture: Mixture) -> float:
 
 def _without(mixture: Mixture, k: int, normalise: bool = True) -> Mixture:
     weight, mean, cov = (np.delete(part, k, axis=0) for part in mixture[:3])
-    return Mixture(weight / weight.sum() if normalise else weight, mean, cov, np.nan)
+    return Mixture(weight / weight.sum() if normalise else weight, mean, cov)
 
 
 def _joined(mixture: Mixture, *more: Any) -> Mixture:
     weight, mean, cov = (np.concatenate(pair) for pair in zip(mixture[:3], more, strict=True))
-    return Mixture(weight / weight.sum(), mean, cov, np.nan)
+    return Mixture(weight / weight.sum(), mean, cov)

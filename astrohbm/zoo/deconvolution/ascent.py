@@ -6,17 +6,15 @@ lower triangle of a Cholesky factor diag(d) U, with ln d in place of U's unit di
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.special import betaln, gammaln
 
-from ..catalogs.normal import LOG_2PI
-from ..catalogs.vector_mixture import Projected, Rows
-from .mixture_fit import Mixture
+from ...catalogs.normal import LOG_2PI
+from ...catalogs.vectors.projected import Mixture, Rows, Shared, symmetric
 
 PRIOR_WIDTH = 3.0  # of the default priors on means and sds, in units of the data's spread
-TERMS_AT_ONCE = 12_000  # components × objects whose arrays stay in the cache
 SMALLEST_SD = 1e-7
 MAX_STEPS = 300
 MAX_CURVATURE_WORK = 2e7  # objects × components × parameters
@@ -24,50 +22,32 @@ MAX_SAMPLING_WORK = 2e7  # objects × components × draws
 RATIO_ERROR = 0.15
 
 
-class Sums(NamedTuple):
-    """ln L; each component's count and summed `Projected.slopes`; and the scores' outer product."""
-
-    log_likelihood: float
-    slopes: np.ndarray
-    information: np.ndarray
-
-
-def shares(mixture: Mixture, seen: Projected) -> tuple[np.ndarray, np.ndarray]:
-    """Return each object's ln L, and its chance of belonging to each component."""
-    terms = seen.log_density(np) + np.log(mixture.weight)[:, None]
-    peak = terms.max(axis=0)
-    share = np.exp(np.maximum(terms - peak, -230))  # subnormal numbers are slow
-    total = share.sum(axis=0)
-    return peak + np.log(total), share / total
-
-
-def sum_over(rows: Rows, mixture: Mixture, information: bool = False) -> Sums:
-    count, step = len(rows.value[0]), TERMS_AT_ONCE // len(mixture.weight)
-    parts = []
-    for start in range(0, count, step):
-        part = rows if count <= step else rows.take(slice(start, start + step))
-        seen = Projected(mixture.mean, mixture.cov, part)
-        log_like, share = shares(mixture, seen)
-        slopes, outer = seen.slopes(), np.zeros(())
-        sums = np.column_stack([share.sum(axis=1), *(np.vecdot(share, s) for s in slopes)])
-        if information:
-            scores = np.stack([share - mixture.weight[:, None], *(share * s for s in slopes)], 1)
-            scores = scores.reshape(sums.size, -1)
-            outer = scores @ scores.T
-        parts.append((log_like.sum(), sums, outer))
-    return Sums(*map(sum, zip(*parts, strict=True)))  # type: ignore[arg-type]
+def sum_over(rows: Rows, mixture: Mixture, information: bool = False) -> tuple[Any, Any, Any]:
+    """Return ln L, the summed `Shared.scores` and, if asked, their outer product."""
+    height = sums = outer = np.zeros(())
+    for _, part in rows.runs(len(mixture.weight)):
+        shared = Shared(mixture, part)
+        height = height + shared.log_like.sum()
+        if not information:
+            sums = sums + shared.summed()
+            continue
+        scores = shared.scores()
+        sums = sums + scores.sum(axis=-1)
+        scores[:, 0] -= mixture.weight[:, None]
+        scores = scores.reshape(sums.size, -1)
+        outer = outer + scores @ scores.T
+    return height, sums, outer
 
 
 def expect_maximise(rows: Rows, mixture: Mixture, steps: int) -> Mixture:
     """Take steps of expectation-maximisation. The ln L returned is from before the last."""
     size = mixture.mean.shape[1]
-    i, j = np.tril_indices(size)
     for _ in range(steps):
         log_likelihood, slopes, _ = sum_over(rows, mixture)
         # One imagined object holds each component where it is, so that none empties.
         counts, cov = slopes[:, 0] + 1, mixture.cov
-        slopes, excess = slopes / counts[:, None], np.empty_like(cov)
-        excess[:, i, j] = excess[:, j, i] = slopes[:, 1 + size :]
+        slopes = slopes / counts[:, None]
+        excess = symmetric(slopes[:, 1 + size :], size)
         shift = cov @ slopes[:, 1 : 1 + size, None]
         cov = cov + cov @ excess @ cov - shift * shift.mT
         cov = (cov + cov.mT) / 2 + SMALLEST_SD**2 * np.eye(size)
@@ -132,13 +112,15 @@ class Ascent:
         values, axes = np.linalg.eigh((curvature + curvature.T) / 2)
         return (axes / np.sqrt(np.maximum(np.abs(values), 0.03))).T @ frame
 
-    def sampled_ratio(self, factor: Callable[[Mixture], float], rng: np.random.Generator) -> float:
-        """Return ∫ prior × likelihood × `factor` over exp(`log_mass`), by sampling.
+    def sampled(
+        self, factor: Callable[[Mixture], float], rng: np.random.Generator
+    ) -> tuple[list[Mixture], np.ndarray]:
+        """Return draws with weights, which sum to ∫ prior × L × `factor` over exp(`log_mass`).
 
         It stops at an error of `RATIO_ERROR`, or when the work allowed for it is spent.
         """
         size, dof = self.point.size, 8
-        ratios: list[float] = []
+        draws, ratios = list[Mixture](), list[float]()
         most = np.clip(MAX_SAMPLING_WORK / len(self.rows.value[0]) / len(self.point), 100, 1500)
         constant = gammaln((dof + size) / 2) - gammaln(dof / 2) - size / 2 * np.log(dof / 2)
         while len(ratios) < most:
@@ -150,20 +132,18 @@ class Ascent:
                 proposal = constant - (dof + size) / 2 * np.log1p(offset @ offset / dof)
                 log_ratio = height - self.height - proposal
                 ratios.append(np.exp(log_ratio) * factor(mixture) if log_ratio > -30 else 0.0)
+                draws.append(mixture)
             if np.std(ratios) < RATIO_ERROR * np.mean(ratios) * np.sqrt(len(ratios)):
                 break
-        return float(np.mean(ratios))
+        return draws, np.array(ratios) / len(ratios)
 
     def log_mass(self) -> float:
         """Return ln ∫ prior × likelihood around this peak, by Laplace's method.
 
         It is for one order of the components, and a unit prior density on the weights' simplex.
         """
-        count, total, log_volume = (
-            len(self.point),
-            self.point.size,
-            np.linalg.slogdet(self.frame)[1],
-        )
+        count, total = len(self.point), self.point.size
+        log_volume = np.linalg.slogdet(self.frame)[1]
         j = np.arange(1, self.size)
         correlations = j @ (j * np.log(2) + betaln((j + 1) / 2, (j + 1) / 2))  # LKJ's volume
         constant = self.size * (np.log(2) - LOG_2PI - 2 * np.log(PRIOR_WIDTH)) - correlations
@@ -182,7 +162,7 @@ class Ascent:
         unit[:, i, j] = np.where(i == j, 1.0, triangle)
         root = d[..., None] * unit
         cov = root @ root.mT
-        mixture = Mixture(weight, mean, cov + SMALLEST_SD**2 * eye, np.nan)
+        mixture = Mixture(weight, mean, cov + SMALLEST_SD**2 * eye)
         with np.errstate(all="ignore"):
             height, slopes, information = sum_over(self.rows, mixture, curvature)
         mixture = mixture._replace(log_likelihood=height)

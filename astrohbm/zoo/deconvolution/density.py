@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from ..catalogs import NoisyVectors
-from ..catalogs.normal import LOG_2PI
-from ..catalogs.vector_mixture import Projected
-from ..tables import Columns, unknown
-from ..workflow.export import MAX_PREDICTED_NUMBERS
-from .deconvolution_ascent import TERMS_AT_ONCE
+from ...catalogs import NoisyVectors
+from ...catalogs.normal import LOG_2PI
+from ...catalogs.vectors.projected import Projected
+from ...tables import Columns, unknown
+from ...workflow.export import MAX_PREDICTED_NUMBERS
 
 
 class DeconvolvedDensity:
@@ -21,7 +20,8 @@ class DeconvolvedDensity:
     Attributes
     ----------
     weights, means, covariances : array
-        Of shapes (K,), (K, D) and (K, D, D), after an axis of draws if there are several.
+        Of shapes (K,), (K, D) and (K, D, D), after an axis of draws if there are several. A draw
+        of fewer components is filled out with weights of zero.
     draw_weights : array
         Each draw's share in the average. They are equal until `condition` favours some.
     names : tuple of str
@@ -84,10 +84,9 @@ class DeconvolvedDensity:
         pooled, means, covs = self._pooled()
         with np.errstate(divide="ignore"):
             log_weights = np.log(self.weights.ravel() if each_draw else pooled)[:, None]
-        rows, step, parts = catalog.rows(catalog.observed), max(64, TERMS_AT_ONCE // len(means)), []
-        for start in range(0, total, step):
-            seen = Projected(means, covs, rows.take(slice(start, start + step)))
-            terms = log_weights + seen.log_density(np)
+        parts = []
+        for _, rows in catalog.rows(catalog.observed).runs(len(means)):
+            terms = log_weights + Projected(means, covs, rows).log_density(np)
             terms = terms.reshape(draws if each_draw else 1, -1, terms.shape[-1])
             peak = terms.max(axis=1)
             parts.append(peak + np.log(np.exp(np.maximum(terms - peak[:, None], -230)).sum(axis=1)))

@@ -7,12 +7,12 @@ import numpy as np
 import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
-from ..inference import innermost
-from ..workflow import Prior
-from ..workflow.model import Parameter
-from .deconvolution_ascent import PRIOR_WIDTH
-from .deconvolution_search import Frame
-from .mixture_fit import Mixture
+from ...catalogs.vectors.projected import Mixture
+from ...inference import innermost
+from ...workflow import Prior
+from ...workflow.model import Parameter
+from .ascent import PRIOR_WIDTH
+from .search import Frame
 
 SUPPORTS = {
     "weights": (constraints.simplex, "dist.Dirichlet"),

@@ -1,4 +1,4 @@
-"""Extreme deconvolution: the density of true vectors behind noisy, incomplete measurements."""
+"""The model: a Gaussian mixture behind noisy vectors, sampled from the best peak of a search."""
 
 import numbers
 from collections.abc import Mapping, Sequence
@@ -8,17 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 
-from ..catalogs import NoisyVectors
-from ..inference import Program, Run
-from ..inference.relabelling import MAX_COMPONENTS
-from ..workflow import Fit, Model
-from ..workflow.members import members
-from ..workflow.result import ONE_SIGMA
-from . import deconvolution_plot, deconvolution_priors
-from .deconvolution_ascent import Ascent
-from .deconvolution_peaks import MixturePeaks
-from .deconvolution_search import Search, measure_frame
-from .deconvolved_density import DeconvolvedDensity
+from ...catalogs import NoisyVectors
+from ...catalogs.vectors.projected import Mixture
+from ...inference import Program, Run
+from ...inference.relabelling import MAX_COMPONENTS
+from ...workflow import Fit, Model, Prior
+from ...workflow.members import members
+from ...workflow.result import ONE_SIGMA
+from .ascent import Ascent
+from .density import DeconvolvedDensity
+from .peaks import MixturePeaks, stacked
+from .plot import plot
+from .priors import broadcast, defaults, guesses
+from .search import Search, measure_frame
 
 if TYPE_CHECKING:
     from astropy.table import Table
@@ -95,8 +97,8 @@ class Deconvolution(Model):
             self.peaks = self._choose(concentration, max_components)
         else:
             self.peaks = self._search(_count("components", components, len(catalog)))
-        parameters = deconvolution_priors.defaults(self.frame, self.components, priors)
-        self.set_priors(parameters, deconvolution_priors.broadcast(priors, parameters))
+        parameters = defaults(self.frame, self.components, priors)
+        self.set_priors(parameters, broadcast(priors, parameters))
         self._anchor()
         if components is None and not self.exchangeable:
             raise ValueError("Priors that differ between components need components= as well.")
@@ -143,16 +145,23 @@ class Deconvolution(Model):
         best = self.frame.restore(max(climbed, key=lambda peak: peak.height).mixture)
         order = np.argsort(best.mean[:, 0])
         density = self._density(best.weight[order], best.mean[order], best.cov[order])
-        stretch = np.broadcast_to(catalog.log_scale(np), len(catalog)).sum()
-        density.log_likelihood = float(best.log_likelihood - stretch)
+        density.log_likelihood = float(best.log_likelihood - catalog.log_stretch(np))
         return density
 
     def density(self, fit: Fit, draws: int = 200) -> DeconvolvedDensity:
-        """Return the density of true values, over that many of the posterior's draws."""
+        """Return the density of true values, over that many of the posterior's draws.
+
+        If the number of components was chosen under the default priors, each likely number gives
+        its share of the draws.
+        """
         if not isinstance(draws, numbers.Integral) or draws < 1:
             raise ValueError(f"draws must be a positive whole number; got {draws!r}.")
-        chosen = fit.run.subset(fit.run.spaced(draws))
-        return self._density(chosen["weights"], chosen["means"], chosen["covariances"])
+        draws, rivals = min(draws, fit.run.count), self._rivals()
+        lost = int(draws * (1 - self.peaks.numbers.max())) if rivals else 0
+        chosen = fit.run.subset(fit.run.spaced(draws - lost))
+        own = map(Mixture, chosen["weights"], chosen["means"], chosen["covariances"])
+        others = [rivals[int((i + 0.5) / lost * len(rivals))] for i in range(lost)]
+        return self._density(*stacked([*own, *others]))
 
     def predict(self, fit: Fit, x: Any = None, *, prob: float = ONE_SIGMA, **given: Any) -> "Table":
         """Return the true values and components of new objects, as `members` does.
@@ -195,9 +204,10 @@ class Deconvolution(Model):
             )
         if chances and chances[self.components] < DOUBTFUL:
             rival = max(chances.keys() - {self.components}, key=chances.__getitem__)
+            averaged = ", though density() allows for that" * bool(self._rivals())
             found.append(
-                f"The number of components is uncertain, and the intervals take it as "
-                f"{self.components}. See whether your result holds with components={rival}."
+                f"The number of components is uncertain{averaged}. The parameters and members take "
+                f"it as {self.components}; see whether your result holds with components={rival}."
             )
         counts = np.median(fit["weights"], axis=0) * len(self.catalog)
         for k in np.flatnonzero(counts < self.catalog.dimensions + 3)[:1]:
@@ -226,12 +236,19 @@ class Deconvolution(Model):
 
     def plot(self, fit: Fit, ax: "Axes", prob: float, dimensions: Any = None) -> None:
         """Draw one or two `dimensions`, by name or number; by default the first two."""
-        deconvolution_plot.plot(self, fit, ax, prob, dimensions)
+        plot(self, fit, ax, prob, dimensions)
 
     def _density(self, *mixture: np.ndarray) -> DeconvolvedDensity:
         names = self.catalog.names
         units = [self.catalog.member_unit(name) for name in names]
         return DeconvolvedDensity(*mixture, names=names, units=units)
+
+    def _rivals(self) -> list[Mixture]:
+        """Return draws with other numbers of components, unless they ignore a user's prior."""
+        own = {name for name, prior in self.priors.items() if not isinstance(prior, Prior)}
+        if own - ({"weights"} if self.components == 1 else set()):  # a lone weight is fixed
+            return []
+        return [self.frame.restore(Mixture(*part)) for part in zip(*self.peaks.rivals, strict=True)]
 
     def _search(self, components: int) -> MixturePeaks:
         return MixturePeaks.of(Search(self.catalog, self.frame).with_components(components))
@@ -246,7 +263,8 @@ class Deconvolution(Model):
 
     def _anchor(self) -> None:
         best = self.frame.restore(self.peaks.mixtures()[0])
-        self.guesses, self.exchangeable = deconvolution_priors.guesses(self.priors, best)
+        self.catalog = self.catalog.near(best.weight, best.mean, best.cov)
+        self.guesses, self.exchangeable = guesses(self.priors, best)
 
 
 def _count(name: str, value: Any, rows: int) -> int:

@@ -1,16 +1,20 @@
 """Catalogs of several quantities per object, with correlated Gaussian errors."""
 
+import copy
+import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from ..tables import Columns, list_rows, plain_covariance, unknown
-from ..tables.values import as_float, look_up
-from . import errors
-from .base import Catalog
-from .normal import Factor, Matrix, dot
-from .vector_mixture import Rows, VectorMixture
+from ...tables import Columns, list_rows, plain_covariance, unknown
+from ...tables.values import as_float, look_up
+from .. import errors
+from ..base import Catalog
+from ..normal import Factor, Matrix, dot
+from .expansion import Expansion, expand
+from .mixture import VectorMixture
+from .projected import Mixture, Rows
 
 MAX_DIMENSIONS = 12  # the algebra is written out, so compiling it grows as the cube
 MARGINALISE = ("marginalise", "marginalize")
@@ -38,8 +42,9 @@ class NoisyVectors(Catalog):
         Convert the columns of `x` to these, as new objects are to those of a fitted catalog.
     """
 
-    traced = ("observed", "present", "scale", "noise", "design")
+    traced = ("observed", "present", "scale", "noise", "design", "expansion")
     static = ("names", "projected")
+    peak: Mixture | None = None
 
     def __init__(
         self,
@@ -94,13 +99,33 @@ class NoisyVectors(Catalog):
 
         The shapes are (K,), (K, D) and (K, D, D). The weights must sum to 1.
         """
-        count, size = np.size(weights), self.dimensions
-        found = tuple(np.shape(part) for part in (weights, means, covariances))
-        if found != (needed := ((count,), (count, size), (count, size, size))):
-            raise ValueError(
-                f"weights, means and covariances have shapes {found}; they need {needed}."
-            )
+        self._require_shapes(weights, means, covariances)
         return VectorMixture(self, weights, means, covariances)
+
+    def near(self, weights: Any, means: Any, covariances: Any) -> Self:
+        """Return this catalog, made quick to sum around its best fit if it is large.
+
+        `fit` measures the error of that, and sums every object if it must.
+        """
+        self._require_shapes(weights, means, covariances)
+        return self._about(Mixture(*(np.asarray(a, float) for a in (weights, means, covariances))))
+
+    @functools.cached_property
+    def expansion(self) -> Expansion | None:
+        if self.peak is None:
+            return None
+        with np.errstate(all="ignore"):
+            return expand(self.rows(self.observed), self.peak, self.log_stretch(np))
+
+    @property
+    def compressed(self) -> bool:  # type: ignore[override]
+        return self.expansion is not None
+
+    def with_observed(self, observed: np.ndarray) -> Self:
+        return Catalog.with_observed(self._about(None), observed)
+
+    def piece(self, rows: np.ndarray | slice) -> Catalog:
+        return Catalog.piece(self._about(None), rows)
 
     def rows(self, value: Any) -> Rows:
         """Lay measurements out for the algebra, in NumPy or JAX."""
@@ -111,6 +136,10 @@ class NoisyVectors(Catalog):
         """Return how much higher each object's log density is in `rows` than in its own units."""
         return dot(self.present, list(xp.log(self.scale)))
 
+    def log_stretch(self, xp: Any) -> Any:
+        """Return the sum of `log_scale` over the objects."""
+        return xp.broadcast_to(self.log_scale(xp), (len(self),)).sum()
+
     def arguments(self) -> dict[str, Any]:
         return super().arguments() | {"names": list(self.names), "missing": MARGINALISE[0]}
 
@@ -118,6 +147,20 @@ class NoisyVectors(Catalog):
         if self.projected or name not in self.names:
             return None
         return self.columns.units["x"][self.names.index(name)]
+
+    def _about(self, peak: Mixture | None) -> Self:
+        new = copy.copy(self)
+        new.peak = peak
+        vars(new).pop("expansion", None)
+        return new
+
+    def _require_shapes(self, weights: Any, means: Any, covariances: Any) -> None:
+        count, size = np.size(weights), self.dimensions
+        found = tuple(np.shape(part) for part in (weights, means, covariances))
+        if found != (needed := ((count,), (count, size), (count, size, size))):
+            raise ValueError(
+                f"weights, means and covariances have shapes {found}; they need {needed}."
+            )
 
     def _build(self, size: int) -> None:
         """Scale each column to about 1, since determinants multiply their variances together.
