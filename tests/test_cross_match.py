@@ -352,7 +352,7 @@ def test_merged_candidates_give_the_likelihood_of_them_all(elliptical):
             0.4 + 0.6 * np.asarray(jax.jit(type(block).lost)(block))[catalog.sources["ring"]]
         )
         none = 1 - np.bincount(catalog.source, prob[: len(catalog.source)])  # from every pair
-        np.testing.assert_allclose(each, np.log(unmatched / none), atol=5e-3)
+        np.testing.assert_allclose(each, np.log(unmatched / none), atol=3e-3)
 
 
 @pytest.mark.slow

@@ -153,13 +153,10 @@ class Parallaxes(Catalog):
         vars(new).pop("subsets", None)
         return new
 
-    def piece(self, rows: np.ndarray | slice) -> Self:
-        new = copy.copy(self)
-        for name in "observed", *FIELDS:
-            value = getattr(self, name)
-            setattr(new, name, value[rows] if np.ndim(value) else value)
-        vars(new)["subsets"] = []
-        return new
+    def piece(self, rows: np.ndarray | slice) -> Catalog:
+        whole = copy.copy(self)
+        whole.subsets = []
+        return Catalog.piece(whole, rows)
 
     def member_unit(self, name: str) -> Any:
         return "pc"

@@ -58,6 +58,9 @@ def _in_cells(pairs: dict[str, np.ndarray], pilot: Pilot, cell: float) -> dict[s
     if "along" in pairs:
         scaled["along"] = pairs["along"] / variance / (pairs["square"] + 1e-300)
         keys += [4 * scaled["along"], 4 * scaled["shear"]]
+        # A cell's directions differ, so keep the moments of χ² itself.
+        lean = scaled["along"] / (1 + floor / pilot.scale**2)
+        square = square * (1 - lean)
     code = pairs["slot"] * (1 + pairs["kind"].max()) + pairs["kind"]
     for key in keys:
         key = ((key - key.min()) / cell).astype(int)
@@ -76,5 +79,6 @@ def _in_cells(pairs: dict[str, np.ndarray], pilot: Pilot, cell: float) -> dict[s
     spread = np.minimum(np.sqrt(mean((square - centre[group]) ** 2)), centre)
     table["square"] = (unit * [centre - spread, centre + spread]).T.ravel()
     if "along" in table:
+        table["square"] /= np.repeat(1 - mean(lean), 2)
         table["along"] *= table["square"]
     return table
