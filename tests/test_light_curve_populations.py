@@ -307,17 +307,20 @@ def supernova_case(seed):
 @pytest.mark.slow
 @pytest.mark.parametrize("case", [general_case, supernova_case])
 def test_population_intervals_cover(case):
-    places = []
+    places, pulls = [], []
     for seed in range(20):
         model, truth = case(100 + seed)
         fit = ahb.fit(model, seed=seed, ess=200)
         assert fit.converged
-        places.append({name: (fit[name] < value).mean(axis=0) for name, value in truth.items()})
-    for prob in 0.683, 0.95:
-        hits = {n: np.abs([p[n] - 0.5 for p in places]) < prob / 2 for n in truth}
-        print(prob, {name: round(float(found.mean()), 2) for name, found in hits.items()})
-        for name, found in hits.items():
-            assert abs(found.mean() - prob) < 3 * np.sqrt(prob * (1 - prob) / len(places)), name
+        places.append({n: (fit[n] < value).mean(axis=0) for n, value in truth.items()})
+        pulls.append({n: (np.median(fit[n], 0) - v) / fit[n].std(0) for n, v in truth.items()})
+    probs, found = np.array([0.683, 0.95]), {}
+    for name in truth:
+        gaps, own = np.abs([p[name] - 0.5 for p in places]), np.array([p[name] for p in pulls])
+        found[name] = np.array([np.mean(gaps < prob / 2) for prob in probs])
+        print(name, "coverage", found[name].round(2), "bias", own.mean(axis=0).round(2).ravel())
+    for name, share in found.items():
+        assert np.all(np.abs(share - probs) < 3 * np.sqrt(probs * (1 - probs) / len(places))), name
 
 
 @pytest.mark.slow

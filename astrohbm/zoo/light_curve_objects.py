@@ -197,9 +197,7 @@ def _summaries(
     centre = typical(model, fit, catalog)
     nodes = _nodes(centre, catalog)
     draws = [
-        posteriors.members(
-            catalog, Likelihood(catalog.spline, catalog.epochs, law, centre.mag), *nodes
-        )
+        posteriors.members(catalog, law, centre.mag, *nodes)
         for law in laws(model, fit, catalog, count)
     ]
     stacked, columns = jax.tree.map(lambda *parts: np.array(parts), *draws), dict[str, Any]()

@@ -4,6 +4,7 @@ Objects lie along the last axis of every array. Everything here runs in JAX for 
 NumPy, which compiles nothing, for the first alignment and for new objects.
 """
 
+import copy
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -90,75 +91,88 @@ class Likelihood:
     """Call it with shifts of the peak, as (shift, object), for a `Conditional`.
 
     Residuals are a damped random walk in each band, so a Kalman filter whitens them in time
-    proportional to the epochs. Its gains do not depend on the peak, and are worked out once.
+    proportional to the epochs. Its gains, and the integral over the offsets, do not depend on the
+    peak, and are worked out once. `probes` is (probe, latent, object or 1), over the law's offsets
+    and then its modes.
     """
 
-    def __init__(self, spline: Spline, epochs: Epochs, law: Law, mag: Any) -> None:
-        self.xp = xp = backend(spline, epochs, law, mag)
+    def __init__(
+        self, spline: Spline, epochs: Epochs, law: Law, mag: Any, probes: Any = None
+    ) -> None:
+        xp = backend(spline, epochs, law, mag)
         self.spline, self.epochs, self.law, self.mag = spline, epochs, law, mag
-        self.decay = decay_of(epochs, law)
-        walk = law.residual_sd**2
+        self.decay, walk = decay_of(epochs, law), law.residual_sd**2
 
-        def step(known: Any, row: Any) -> Any:
-            decay, noise, used = row
-            known = walk + decay**2 * (known - walk)
+        def step(state: Any, row: Any) -> Any:
+            (known, level), (decay, noise, used) = state, row
+            known, left = walk + decay**2 * (known - walk), 1 - decay * level
             precision = 1 / (known + noise)
             gain = used * known * precision
-            return known * (1 - gain), (gain, precision)
+            return (known * (1 - gain), 1 - left + gain * left), (gain, precision, left)
 
-        rows = self.decay, epochs.variance + law.jitter**2, epochs.used
-        self.gain, precision = scan(step, walk + xp.zeros(mag.shape[1:]), rows)[1]
+        rows, zero = (self.decay, epochs.variance + law.jitter**2, epochs.used), 0 * epochs.used[0]
+        self.gain, precision, left = scan(step, (walk + zero, zero), rows)[1]
         self.root = epochs.used * xp.sqrt(precision)
-        self.constant = (epochs.used * xp.log(precision / (2 * np.pi))).sum(axis=(0, 1)) / 2
-        self.level = self._whiten(xp.ones_like(mag))
+        self.level = self.root * left  # a constant of 1, whitened
 
-    def __call__(self, shift: Any, probes: Any = None) -> Conditional:
-        """`probes` is (probe, latent, object), over the law's offsets and then its modes."""
-        xp, law = self.xp, self.law
+        # Inner products of the offsets, dust and probes, and of a stand-in for each band: those
+        # with any other column follow from its own product with `level` in each band.
+        (terms, bands, count), modes = law.offsets.shape, law.modes.shape[1]
+        probes = (np.zeros((0, terms + modes, 1)) if probes is None else probes) + np.zeros(count)
+        steady = law.offsets if law.dust is None else xp.concatenate([law.offsets, law.dust[None]])
+        dust, others = len(steady) - terms, len(probes) + bands
+        first = (steady[:, None] * steady * (self.level**2).sum(axis=0)).sum(axis=2)
+        side = xp.pad(probes[:, :terms], ((0, 0), (0, dust), (0, 0))).swapaxes(0, 1)
+        gram = _blocks(first, xp.hstack([side, steady]), np.zeros((others, others, count)))
+        self.gram, log_det = _integrated(gram, terms)
+        self.probed = xp.pad(probes[:, terms:], ((dust, 0), (0, 1), (0, 0)))[:, :, None]
+        log_det -= (epochs.used * xp.log(precision / (2 * np.pi))).sum(axis=(0, 1))
+        self.constant = -log_det / 2 - xp.log(law.peak_sd)
+        if (dof := law.peak_dof) is None:
+            self.constant -= np.log(2 * np.pi) / 2
+        else:
+            self.constant -= special(xp).betaln(dof / 2, 0.5) + xp.log(dof) / 2
+
+    @property
+    def xp(self) -> Any:
+        return backend(self.constant, self.mag, self.law)
+
+    def frozen(self) -> "Likelihood":
+        """Return a copy through which no gradient passes."""
+        new = copy.copy(self)
+        vars(new).update(jax.lax.stop_gradient(vars(self)))
+        return new
+
+    def __call__(self, shift: Any) -> Conditional:
+        xp, law, fixed = self.xp, self.law, len(self.probed)
         phase = self.epochs.time[:, None, None] - shift[:, None]  # (epoch, 1, shift, band, object)
         modes = self.spline.at(law.modes[:, :, None], phase)
         residual = self.mag[:, None, None] - self.spline.at(law.mean, phase)
         varying = self._whiten(xp.concatenate([modes, residual], axis=1))
-        steady = law.offsets if law.dust is None else xp.concatenate([law.offsets, law.dust[None]])
 
-        # Inner products of the whitened columns: the offsets, dust, modes and residual.
-        weight = (self.level**2).sum(axis=0)
+        # Inner products of the modes, the residual, the dust and the probes, less the offsets'.
         by_band = (varying * self.level[:, None, None]).sum(axis=0)
-        first = (steady[:, None] * steady * weight).sum(axis=2)[:, :, None]
-        cross = (steady[:, None, None] * by_band).sum(axis=3)
-        last = (varying[:, :, None] * varying[:, None]).sum(axis=0).sum(axis=3)
-        gram = _blocks(xp.broadcast_to(first, (*first.shape[:2], *shift.shape)), cross, last)
-        terms, latents = len(law.offsets), len(law.offsets) + modes.shape[1]
-        if law.dust is not None:  # move it behind the normal variables
-            order = np.r_[:terms, terms + 1 : latents + 1, terms, latents + 1]
-            gram = gram[order][:, order]
-        own = len(gram) - latents
-        if probes is not None:
-            side = xp.concatenate([probes, xp.zeros((len(probes), own, shift.shape[1]))], axis=1)
-            side = xp.broadcast_to(side[:, :, None], (*side.shape[:2], *shift.shape))
-            gram = _blocks(gram, side.swapaxes(0, 1), xp.zeros((len(probes),) * 2 + shift.shape))
+        mixed = (self.gram[:, None, None, fixed:] * by_band).sum(axis=3)
+        own = (varying[:, :, None] * varying[:, None]).sum(axis=0)
+        own = (own + xp.moveaxis(mixed[fixed:], 0, 2)[:, None] * by_band).sum(axis=3)
+        last = xp.broadcast_to(self.gram[:fixed, :fixed, None], (fixed, fixed, *shift.shape))
+        gram = _blocks(own, (mixed[:fixed] + self.probed).swapaxes(0, 1), last)
+        gram, log_det = _integrated(gram, modes.shape[1])
 
-        surprise, total = (shift / law.peak_sd) ** 2, self.constant - xp.log(law.peak_sd)
-        if (dof := law.peak_dof) is None:
-            total = total - np.log(2 * np.pi) / 2
-        else:
+        surprise, chi2 = (shift / law.peak_sd) ** 2, gram[0, 0]
+        if (dof := law.peak_dof) is not None:
             surprise = (dof + 1) * xp.log1p(surprise / dof)
-            total = total - special(xp).betaln(dof / 2, 0.5) - xp.log(dof) / 2
-        for _ in range(latents):
-            pivot, column = 1 + gram[0, 0], gram[1:, 0]
-            total = total - xp.log(pivot) / 2
-            gram = gram[1:, 1:] - column[:, None] * (column / pivot)
-        index, square = np.arange(own, len(gram)), gram[own - 1, own - 1]
-        total, chi2 = total - (square + surprise) / 2, square
-        mean, variance = -gram[own:, own - 1], -gram[index, index]
+        total = self.constant - (log_det + chi2 + surprise) / 2
+        probes = np.arange(1 + (law.dust is not None), len(gram))
+        mean, variance = -gram[probes, 0], -gram[probes, probes]
         if law.dust is None:
             return Conditional(total, chi2, mean, variance)
-        scale = 1 / xp.sqrt(xp.maximum(gram[0, 0], 1e-4))
+        scale = 1 / xp.sqrt(xp.maximum(gram[1, 1], 1e-4))
         height = (gram[0, 1] - 1) * scale
         total = total + height**2 / 2 + special(xp).log_ndtr(height)
         total = total + xp.log(np.sqrt(2 * np.pi) * scale)
         chi2 = chi2 - xp.maximum(gram[0, 1] * scale, 0) ** 2
-        return Conditional(total, chi2, mean, variance, gram[own:, 0], height * scale, scale)
+        return Conditional(total, chi2, mean, variance, gram[2:, 1], height * scale, scale)
 
     def _whiten(self, columns: Any) -> Any:
         def step(state: Any, row: Any) -> Any:
@@ -203,3 +217,13 @@ def _blocks(first: Any, cross: Any, last: Any) -> Any:
     xp = backend(first, cross, last)
     rows = [first, cross], [cross.swapaxes(0, 1), last]
     return xp.concatenate([xp.concatenate(row, axis=1) for row in rows])
+
+
+def _integrated(gram: Any, count: int) -> tuple[Any, Any]:
+    """Integrate out the first `count` columns' unit normals. Return the rest, and the log det."""
+    xp, log_det = backend(gram), 0.0
+    for _ in range(count):
+        pivot, column = 1 + gram[0, 0], gram[1:, 0]
+        log_det = log_det + xp.log(pivot)
+        gram = gram[1:, 1:] - column[:, None] * (column / pivot)
+    return gram, log_det

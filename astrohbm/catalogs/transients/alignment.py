@@ -44,11 +44,11 @@ def pieces(shape: tuple[int, ...], copies: int = 1) -> Iterator[slice]:
 def locate(spline: Spline, epochs: Epochs, law: Law, mag: np.ndarray, start: np.ndarray) -> Any:
     """Return each object's best shift of the peak, its sd, and the scores there."""
     found, terms, modes = [], len(law.offsets), law.modes.shape[1]
+    probes = np.eye(terms + modes)[terms:, :, None]
     for part in pieces(mag.shape):
-        likelihood = Likelihood(spline, take(epochs, part), take(law, part), mag[..., part])
+        likelihood = Likelihood(spline, take(epochs, part), take(law, part), mag[..., part], probes)
         shift, width = search(likelihood, start[part], likelihood.law.peak_sd / 4)
-        probes = np.eye(terms + modes)[terms:, :, None] + np.zeros(len(shift))
-        found.append(np.vstack([shift, width, likelihood(shift[None], probes).mean[:, 0]]))
+        found.append(np.vstack([shift, width, likelihood(shift[None]).mean[:, 0]]))
     shift, width, *scores = np.hstack(found)
     return shift, width, np.reshape(scores, (modes, len(shift)))
 

@@ -31,8 +31,9 @@ def search(likelihood: Likelihood, centre: Any, width: Any) -> tuple[Any, Any]:
     xp = likelihood.xp
     grid = np.linspace(-7, 7, 16)[:, None] * likelihood.law.peak_sd
     shifts = xp.concatenate([centre[None], grid])
-    best = xp.argmax(likelihood(shifts).log_density, axis=0)
-    return climb(likelihood, xp.take_along_axis(shifts, best[None], axis=0)[0], width, 3)
+    heights = likelihood(shifts).log_density
+    best = xp.where(heights == heights.max(axis=0), shifts, -np.inf)  # XLA's argmax is slow
+    return climb(likelihood, best.max(axis=0), width, 3)
 
 
 def rule(likelihood: Likelihood, start: Any, level: int) -> tuple[Any, Any]:

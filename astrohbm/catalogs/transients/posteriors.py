@@ -7,7 +7,7 @@ from scipy.special import erfcx, log_ndtr, ndtri_exp
 
 from ...cosmology.distances import backend
 from ..members import Member, NormalMixture
-from .algebra import Conditional, Likelihood
+from .algebra import Conditional, Law, Likelihood
 
 _x, _w = np.polynomial.legendre.leggauss(12)
 DUST_NODES, DUST_WEIGHTS = (_x[:, None, None] + 1) / 2, _w[:, None, None]
@@ -83,9 +83,9 @@ def merged(mixture: NormalMixture, shifts: int) -> NormalMixture:
     return NormalMixture(total, centre + mean, xp.maximum(second / total - mean**2, 0))
 
 
-def members(catalog: Any, likelihood: Likelihood, shifts: Any, log_weight: Any) -> dict[str, Any]:
-    """Return the posteriors by name, from a rule over its shifts."""
-    xp, law = likelihood.xp, likelihood.law
+def members(catalog: Any, law: Law, mag: Any, shifts: Any, log_weight: Any) -> dict[str, Any]:
+    """Return the posteriors by name, from a rule over the shifts."""
+    xp = backend(law, mag)
     terms, modes, count = len(law.offsets), law.modes.shape[1], shifts.shape[1]
     probes = {
         name: (origin, xp.concatenate([weights, np.zeros((modes, count))]))
@@ -94,7 +94,7 @@ def members(catalog: Any, likelihood: Likelihood, shifts: Any, log_weight: Any) 
     for k in range(modes):
         probes[f"score{k + 1}"] = 0.0, np.eye(terms + modes)[terms + k, :, None] + np.zeros(count)
     origins, weights = zip(*probes.values(), strict=True)
-    found = likelihood(shifts, xp.stack(weights))
+    found = Likelihood(catalog.spline, catalog.epochs, law, mag, xp.stack(weights))(shifts)
     weight = shares(found.log_density + log_weight)
     out: dict[str, Any] = dict(zip(probes, mixtures(found, weight, [*origins]), strict=True))
     if law.dust is not None:

@@ -49,20 +49,20 @@ class RandomCurves(Marginal):
         return total
 
     def posterior(self, value: Array) -> dict[str, Any]:
-        likelihood = self._likelihood(self.law, value)
-        nodes = self._rule(self.law, value, self._depth)
-        return posteriors.members(self.catalog, likelihood, *nodes)
+        nodes = rule(self._likelihood(self.law, value), self.catalog.start, self._depth)
+        return posteriors.members(self.catalog, self.law, jnp.asarray(value).T, *nodes)
 
     def cdf(self, value: Any) -> Array:
         """Return the chance of being as bright or brighter overall, given the curve's shape."""
-        law, count = self.law, len(self.catalog)
+        law = self.law
         spread = jnp.sqrt((law.offsets**2).sum(axis=0) + law.residual_sd**2).max(axis=0)
         spread = UNCONSTRAINED * (spread + jnp.sqrt(self.catalog.epochs.variance.max(axis=(0, 1))))
         free = jnp.broadcast_to(spread, (1, *law.offsets.shape[1:]))
         law = law._replace(offsets=jnp.concatenate([free, law.offsets]))
-        probe = np.eye(len(law.offsets) + law.modes.shape[1])[:1, :, None] + np.zeros(count)
-        shifts, log_weight = self._rule(law, value, self._depth)
-        found = self._likelihood(law, value)(shifts, probe)
+        probe = np.eye(len(law.offsets) + law.modes.shape[1])[:1, :, None]
+        likelihood = self._likelihood(law, value, probe)
+        shifts, log_weight = rule(likelihood, self.catalog.start, self._depth)
+        found = likelihood(shifts)
         weight = posteriors.shares(found.log_density + log_weight)
         (excess,) = posteriors.mixtures(found, weight, [0.0])
         above = jax.scipy.special.ndtr(excess.mean / jnp.sqrt(excess.variance))
@@ -87,17 +87,14 @@ class RandomCurves(Marginal):
         return THOROUGH + max(self.level - 1, 0)
 
     def _integral(self, value: Array, level: int) -> Array:
-        shifts, log_weight = self._rule(self.law, value, level)
-        return log_total(self._likelihood(self.law, value)(shifts).log_density + log_weight, 1)
-
-    def _likelihood(self, law: Law, value: Array) -> Likelihood:
-        catalog = self.catalog
-        return Likelihood(catalog.spline, catalog.epochs, law, jnp.asarray(value).T)
-
-    def _rule(self, law: Law, value: Array, level: int) -> tuple[Array, Array]:
+        likelihood = self._likelihood(self.law, value)
         # An integral does not depend on where its nodes lie, so their gradient is not worth having.
-        fixed = self._likelihood(jax.lax.stop_gradient(law), jax.lax.stop_gradient(value))
-        return rule(fixed, self.catalog.start, level)
+        shifts, log_weight = rule(likelihood.frozen(), self.catalog.start, level)
+        return log_total(likelihood(shifts).log_density + log_weight, 1)
+
+    def _likelihood(self, law: Law, value: Array, probes: Any = None) -> Likelihood:
+        catalog = self.catalog
+        return Likelihood(catalog.spline, catalog.epochs, law, jnp.asarray(value).T, probes)
 
     def _draw(self, key: Array) -> Array:
         law, spline, epochs = self.law, self.catalog.spline, self.catalog.epochs
