@@ -1,6 +1,7 @@
 """The reader of SNANA's text light curves."""
 
 import gzip
+import re
 
 import numpy as np
 import pytest
@@ -56,6 +57,13 @@ def test_old_and_new_files_make_one_table(tmp_path):
         (OLD.partition("OBS: 57003")[0], "NOBS is 2, but it has 1"),
         (OLD.replace(" 2.5\n", "\n"), "line 11 has 4 values for the 5 names"),
         (OLD + OLD, "second light curve"),
+        (OLD.partition("5\nEND")[0], "may be cut short"),
+        (OLD.replace("100.0", "1_00"), "line 10 has '1_00' for FLUXCAL,"),
+        (OLD.replace("NOBS: 2", "MWEBV: 0.5"), "line 7 gives MWEBV again"),
+        (NEW.replace("END_PH", "58001 r 1 1 0\nEND_PH"), "line 9 .* lacks OBS"),
+        (NEW.replace("DOCUMENTATION_END:", ""), "no DOCUMENTATION_END"),
+        (OLD.replace("SNID", "NAME"), "it has no SNID"),
+        ("\0".join(OLD), "NUL bytes"),
         ("mjd,flux\n1,2\n", "not a SNANA light curve"),
         ("SIMPLE  =                    T", "it is FITS"),
     ],
@@ -64,6 +72,64 @@ def test_a_damaged_file_is_named(tmp_path, text, message):
     (tmp_path / "bad.dat").write_text(text)
     with pytest.raises(ValueError, match=f"bad.dat: .*{message}"):
         ahb.read_light_curves(tmp_path)
+
+
+HEADER = {"SNID": "007", "MWEBV": 0.05, "REDSHIFT_FINAL": 0.031, "HOST_OBJID": "9007199254740993"}
+PHOTOMETRY = {
+    "MJD": [57000.25, 57003.5, 57010.75],
+    "BAND": ["g", "R", "r"],
+    "FLUXCAL": [100.5, -15.25, 3e-05],
+    "FLUXCALERR": [2.125, 2.5, 12.75],
+}
+ODD = ["1_0", "1,5", "1.2.3", "−4", "0x1F", "１２", "1D3", "***", "<3", "1e", "OBS:", "", "1 2"]
+CAUSES = "cut short|values for the|not a number|lacks OBS|second light curve"
+
+
+def mutated(rng):
+    """Return a file's bytes, the table that it must give if it is read, and whether it must be."""
+    names = [str(name) for name in rng.permutation(list(PHOTOMETRY))[: rng.integers(3, 5)]]
+    expected = {k: [v] * 3 for k, v in HEADER.items()} | {k: PHOTOMETRY[k] for k in names}
+    case = [str, str.lower, str.title][rng.integers(3)]
+    keys = [[f"{k if k == 'HOST_OBJID' else case(k)}:", v] for k, v in HEADER.items()]
+    rows = [[case("OBS:"), *row] for row in zip(*map(PHOTOMETRY.get, names), strict=True)]
+    varlist, damage = [case("VARLIST:"), *map(case, names)], rng.integers(12)
+    row, number = rows[rng.integers(3)], 1 + rng.choice(np.flatnonzero(np.array(names) != "BAND"))
+    if damage == 0:
+        row[number] = rng.choice(ODD)
+    elif damage == 1:
+        row.pop(rng.integers(len(row)))
+    elif damage == 2:
+        varlist.pop(number)
+    elif damage == 3:
+        row[0] = rng.choice(["OBS", "OB:", "0BS:", "OBS;"])
+    elif damage == 4 and "BAND" in names:
+        band = 1 + names.index("BAND")
+        row[band], row[number] = row[number], row[band]
+    counted, ended = [(1, 1), (1, 0), (0, 1)][rng.integers(3)]
+    lines = [*(keys[i] for i in rng.permutation(4)), *[[case("NOBS:"), 3]] * counted]
+    lines += [varlist, *rows, *[[case(rng.choice(["END:", "END_PHOTOMETRY:"]))]] * ended]
+    ending, text = rng.choice(["\n", "\r\n", "\r"]), ""
+    for line in lines * (2 if damage == 5 else 1):
+        text += rng.choice(["", " ", ending, f"# OBS: at 5 Å{ending}"])
+        text += rng.choice([" ", "\t", "   "]).join(map(str, line)) + ending
+    data = text.encode(rng.choice(["utf-8", "utf-8-sig", "latin-1"]), "replace")
+    data = gzip.compress(data) if rng.random() < 0.1 else data
+    if damage in (6, 7):
+        data = data[: rng.integers(2, len(data)) if damage == 6 else -rng.integers(1, 12)]
+    return data, expected, damage > 7
+
+
+def test_a_mutated_file_gives_the_right_table_or_names_the_cause(tmp_path):
+    rng, path = np.random.default_rng(0), tmp_path / "one.dat"
+    for _ in range(200):
+        data, expected, sound = mutated(rng)
+        path.write_bytes(data)
+        try:
+            table = ahb.read_light_curves(path)
+        except ValueError as error:
+            assert not sound and re.search(f"one.dat: .*({CAUSES})", str(error)), data
+        else:
+            assert {name: table[name].tolist() for name in table.colnames} == expected, data
 
 
 def test_an_empty_folder_and_a_repeated_object_are_refused(tmp_path):

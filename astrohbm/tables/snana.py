@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .read import _decode, _read_bytes
+from .read import _read_bytes
 from .values import BLANK
 
 if TYPE_CHECKING:
@@ -20,7 +20,15 @@ MAX_BYTES = 2**26  # of one file
 SUFFIXES = (".dat", ".txt", ".snana", ".text")
 TEXT = ("SNID", "BAND", "FIELD", "SURVEY", "IAUC", "FILTERS")  # even if they look like numbers
 MODERN = {"FLT": "BAND", "DECL": "DEC", "SEARCH_PEAKMJD": "PEAKMJD", "Z_HELIO": "REDSHIFT_HELIO"}
-_KEY = re.compile(r"(?:^|\s)([A-Za-z][\w()]*):")
+MODERN |= {f"{old}_ERR": f"{new}_ERR" for old, new in MODERN.items()}
+NUMBERS = ("MJD", "FLUXCAL", "FLUXCALERR")
+REMARKS = ("TRIGGER", "DETECTION")  # simulations write these among the measurements
+_KEY = re.compile(r"(?:^|\s)([A-Za-z][\w()]*) ?:")
+_STANDARD = re.compile(
+    r"(?i)SNID|SURVEY|RA|DECL?|NOBS|NVAR|ZP_FLUXCAL|(SEARCH_)?PEAKMJD|Z_HELIO"
+    r"|(MWEBV|VPEC|REDSHIFT_(HELIO|CMB|FINAL))(_ERR)?"
+)
+_NUMBER = re.compile(r"(?i)[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|inf|nan)", re.ASCII)
 
 
 def read_light_curves(source: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> Table:
@@ -73,7 +81,9 @@ def _text(file: Path) -> str:
     data = _read_bytes(file, MAX_BYTES)
     if data.startswith(b"SIMPLE  ="):
         raise ValueError("it is FITS. Open HEAD and PHOT files with read_table, and join them.")
-    return _decode(data, "utf-8-sig")
+    if b"\0" in data:
+        raise ValueError("it holds NUL bytes. Save it as plain text, in ASCII or UTF-8.")
+    return data.decode("utf-8-sig", "replace")  # only comments hold more than ASCII
 
 
 def _files(path: Path) -> list[Path]:
@@ -87,46 +97,80 @@ def _files(path: Path) -> list[Path]:
     return [f if f.exists() or not Path(f"{f}.gz").exists() else Path(f"{f}.gz") for f in listed]
 
 
+def _lines(text: str) -> Iterator[tuple[int, str, str]]:
+    """Yield each line's number, its first key in capitals and its text, but for comments."""
+    skipping = False
+    for number, whole in enumerate(text.splitlines(), 1):
+        line = whole.partition("#")[0].strip()
+        key = line.partition(":")[0].strip().upper()
+        if key.startswith("DOCUMENTATION"):
+            skipping = key == "DOCUMENTATION"
+        elif line and not skipping:
+            yield number, key, line
+    if skipping:
+        raise ValueError("its DOCUMENTATION: has no DOCUMENTATION_END:. Is it cut short?")
+
+
 def _parse(text: str) -> dict[str, list[str]]:
     header: dict[str, str] = {}
     names: list[str] = []
     rows: list[list[str]] = []
-    skipping = False
-    for number, line in enumerate(text.splitlines(), 1):
-        key, _, rest = (part.strip() for part in line.partition("#")[0].partition(":"))
-        if key.startswith("DOCUMENTATION"):
-            skipping = key == "DOCUMENTATION"
-        elif skipping:
-            continue
-        elif key == "VARLIST":
+    ended = False
+    for number, key, line in _lines(text):
+        words = line.partition(":")[2].split()
+        if key == "VARLIST":
             if names:
                 raise ValueError(f"line {number} starts a second light curve; a file holds one.")
-            names = [MODERN.get(name, name) for name in rest.upper().split()]
+            names = [MODERN.get(name.upper(), name.upper()) for name in words]
         elif key == "OBS":
-            rows.append(rest.split())
-            if len(rows[-1]) != len(names):
-                raise ValueError(
-                    f"line {number} has {len(rows[-1])} values for the {len(names)} names of the "
-                    "VARLIST before it."
-                )
-        elif not names:  # what follows the photometry is about spectra
-            _, *pairs = _KEY.split(line.partition("#")[0])
-            for name, value in zip(pairs[::2], pairs[1::2], strict=True):
-                name, words = MODERN.get(name, name), re.sub(r"\+/?-|\+_", " ± ", value).split()
-                header[name] = words[0] if words else ""
-                if len(words) > 2 and words[1] == "±":
-                    header[f"{name}_ERR"] = words[2]
-    if not (rows and header.get("SNID")):
-        raise ValueError("it is not a SNANA light curve, with SNID:, VARLIST: and OBS: lines.")
-    if (stated := header.pop("NOBS", str(len(rows)))) != str(len(rows)):
+            rows.append(_checked(words, names, number))
+        elif names and (ended or key.startswith("END") or "SPECTR" in key):
+            ended = True
+        elif names and key in REMARKS:
+            continue
+        elif names and (len(words) == len(names) or not _KEY.match(line)):
+            raise ValueError(f"line {number} lies among the measurements, but lacks OBS:.")
+        else:
+            _add_keys(header, line, number)
+    header = {MODERN[k]: v for k, v in header.items() if k in MODERN} | header
+    for key, found in ("SNID", header.get("SNID")), ("VARLIST", names), ("OBS", rows):
+        if not found:
+            raise ValueError(f"it is not a SNANA light curve, or is cut short: it has no {key}:.")
+    stated = header.pop("NOBS", None)
+    if stated is not None and stated.lstrip("0") != str(len(rows)):
         raise ValueError(f"NOBS is {stated}, but it has {len(rows)} OBS lines. Is it cut short?")
+    if not ended and (stated is None or not text[-1].isspace()):
+        raise ValueError("it may be cut short. If it is whole, add END: as its last line.")
     if len(set(names)) < len(names):
         raise ValueError("its VARLIST repeats a name.")
-    header.pop("NVAR", None)
-    cells = {
-        name: list(column) for name, column in zip(names, zip(*rows, strict=True), strict=True)
-    }
-    return {"SNID": []} | cells | {k: [v] * len(rows) for k, v in header.items() if k not in cells}
+    cells = dict(zip(names, map(list, zip(*rows, strict=True)), strict=True))
+    kept = {k: [v] * len(rows) for k, v in header.items() if k not in (*cells, *MODERN, "NVAR")}
+    return {"SNID": []} | cells | kept
+
+
+def _checked(words: list[str], names: list[str], number: int) -> list[str]:
+    if len(words) != len(names):
+        raise ValueError(
+            f"line {number} has {len(words)} values for the {len(names)} names of the VARLIST "
+            "before it."
+        )
+    for name, word in zip(names, words, strict=True):
+        if name in NUMBERS and not (_NUMBER.fullmatch(word) or word.lower() in BLANK):
+            raise ValueError(f"line {number} has {word[:40]!r} for {name}, which is not a number.")
+    return words
+
+
+def _add_keys(header: dict[str, str], line: str, number: int) -> None:
+    _, *pairs = _KEY.split(line)
+    for name, value in zip(pairs[::2], pairs[1::2], strict=True):
+        words = re.sub(r"\+/?-|\+_|±", " ± ", value).split() or [""]
+        if _STANDARD.fullmatch(name):  # in other keys, such as SIM_PEAKMAG_g, case can matter
+            name = name.upper()
+            if header.get(name, words[0]) != words[0]:
+                raise ValueError(f"line {number} gives {name} again, with another value.")
+        header[name] = words[0]
+        if len(words) > 2 and words[1] == "±":
+            header[f"{name}_ERR"] = words[2]
 
 
 def _column(key: str, cells: list[str]) -> Any:
@@ -135,10 +179,10 @@ def _column(key: str, cells: list[str]) -> Any:
 
     words, index = np.unique(cells, return_inverse=True)
     values, blank = words, words == ""
-    if key not in TEXT:
-        try:
-            values = np.where(np.isin(np.char.lower(words), BLANK), "nan", words).astype(float)
-            blank = np.isnan(values)
-        except ValueError:
-            pass
+    numbers = np.where(np.isin(np.char.lower(words), BLANK), "nan", words)
+    # A float would round an identifier of over 15 digits.
+    long = key.endswith("ID") and np.char.str_len(words).max() > 15
+    if not (key in TEXT or long) and all(map(_NUMBER.fullmatch, numbers)):
+        values = numbers.astype(float)
+        blank = np.isnan(values)
     return MaskedColumn(values[index], mask=blank[index]) if blank.any() else Column(values[index])
