@@ -146,43 +146,65 @@ class Blend:
         return found
 
     def _quantiles(self, name: str, levels: np.ndarray, mean: np.ndarray, sd: np.ndarray) -> Any:
-        """Solve for quantiles by Newton's method on the probit of the CDF, kept in a bracket."""
-        positive, target = self._first[name].positive, ndtri(levels)
-        known = sd <= 1e-12 * np.abs(mean)
-        sd = np.where(known, np.abs(mean) + 1e-100, sd)
-        # Cantelli's inequality brackets any quantile by the mean and sd.
-        low, high = mean - sd * np.sqrt(1 / levels - 1), mean + sd * np.sqrt(levels / (1 - levels))
-        x = mean + sd * target
-        if positive:
-            shape = np.maximum(mean / sd, 1e-3) ** 2
-            x = mean / shape * gammaincinv(shape, levels)
-            x, low, high = (np.log(np.maximum(v, 1e-300)) for v in (x, low, high))
-        active = np.flatnonzero(~known)
         # In a large catalog, most objects' posteriors are the same at every draw.
         first, variance = (moment[0] for moment in _moments(self._first[name]))
         steady = np.abs(first - mean) + np.abs(np.sqrt(variance) - sd) < MONTE_CARLO_ERROR / 2 * sd
         steady &= self._batch == 1
         # The last step leaves about the square of this error, less than a subset of draws does.
         tolerance = 3e-3 if len(self.index) == self._total else 0.05
-        for _ in range(60):
-            if not active.size:
-                break
-            here = x[:, active]
-            cdf, density = self._cdf(name, active, here, steady[active])
-            probit = ndtri(np.clip(cdf, 1e-15, 1 - 1e-15))
-            below = np.where(probit < target, here, low[:, active])
-            above = np.where(probit < target, high[:, active], here)
-            with np.errstate(all="ignore"):
-                new = (
-                    here
-                    + (target - probit) * np.exp(-0.5 * probit**2) / np.sqrt(2 * np.pi) / density
-                )
-            inside = (new >= below) & (new <= above)
-            x[:, active] = np.where(inside, new, (below + above) / 2)
-            low[:, active], high[:, active] = below, above
-            narrow = above - below < 1e-6 * (sd / mean if positive else sd)[active]
-            active = active[~(inside & (np.abs(target - probit) < tolerance) | narrow).all(axis=0)]
-        return np.where(known, mean, np.exp(x) if positive else x)
+
+        def cdf_at(active: np.ndarray, x: np.ndarray) -> np.ndarray:
+            return self._cdf(name, active, x, steady[active])
+
+        return _solve(cdf_at, levels, mean, sd, self._first[name].positive, tolerance)
+
+
+def summarised(member: Member, levels: np.ndarray) -> list[np.ndarray]:
+    """Return the mean, sd and quantiles of a member whose draws are all in memory."""
+    means, variances = member.moments()
+    mean, sd = means.mean(axis=0), np.sqrt(means.var(axis=0) + variances.mean(axis=0))
+
+    def cdf_at(active: np.ndarray, x: np.ndarray) -> np.ndarray:
+        return _cdf_sums("", active, x, {"": member}) / len(means)
+
+    return [mean, sd, *_solve(cdf_at, levels[:, None], mean, sd, member.positive, 0.02)]
+
+
+def _solve(
+    cdf_at: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    levels: np.ndarray,
+    mean: np.ndarray,
+    sd: np.ndarray,
+    positive: bool,
+    tolerance: float,
+) -> np.ndarray:
+    """Solve for quantiles by Newton's method on the probit of the CDF, kept in a bracket."""
+    target, known = ndtri(levels), sd <= 1e-12 * np.abs(mean)
+    sd = np.where(known, np.abs(mean) + 1e-100, sd)
+    # Cantelli's inequality brackets any quantile by the mean and sd.
+    low, high = mean - sd * np.sqrt(1 / levels - 1), mean + sd * np.sqrt(levels / (1 - levels))
+    x = mean + sd * target
+    if positive:
+        shape = np.maximum(mean / sd, 1e-3) ** 2
+        x = mean / shape * gammaincinv(shape, levels)
+        x, low, high = (np.log(np.maximum(v, 1e-300)) for v in (x, low, high))
+    active = np.flatnonzero(~known)
+    for _ in range(60):
+        if not active.size:
+            break
+        here = x[:, active]
+        cdf, density = cdf_at(active, here)
+        probit = ndtri(np.clip(cdf, 1e-15, 1 - 1e-15))
+        below = np.where(probit < target, here, low[:, active])
+        above = np.where(probit < target, high[:, active], here)
+        with np.errstate(all="ignore"):
+            new = here + (target - probit) * np.exp(-0.5 * probit**2) / np.sqrt(2 * np.pi) / density
+        inside = (new >= below) & (new <= above)
+        x[:, active] = np.where(inside, new, (below + above) / 2)
+        low[:, active], high[:, active] = below, above
+        narrow = above - below < 1e-6 * (sd / mean if positive else sd)[active]
+        active = active[~(inside & (np.abs(target - probit) < tolerance) | narrow).all(axis=0)]
+    return np.where(known, mean, np.exp(x) if positive else x)
 
 
 def _moments(value: Any) -> tuple[np.ndarray, np.ndarray]:

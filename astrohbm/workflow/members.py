@@ -26,6 +26,14 @@ def interval(prob: float) -> np.ndarray:
     return np.array([1 - prob, 1 + prob]) / 2
 
 
+def wanted(prob: float, quantiles: Sequence[float] = ()) -> tuple[np.ndarray, list[str]]:
+    """Return the quantiles to solve for, and the suffixes of a quantity's columns."""
+    levels = np.concatenate([interval(prob), np.ravel(quantiles)])
+    if not np.all((levels > 0) & (levels < 1)):
+        raise ValueError(f"quantiles must be between 0 and 1; got {quantiles!r}.")
+    return levels, ["mean", "sd", "lo", "hi", *(f"q{q:g}" for q in levels[2:])]
+
+
 def catalog_of(program: Program, site: str | None = None) -> Any:
     """Return a site's catalog, which knows its labels, units and rows; or None if unclear."""
     given = [getattr(program.function, "catalogs", None), *program.args, *program.kwargs.values()]
@@ -59,10 +67,7 @@ def members(
     """Summarise each object's posterior. `only` keeps the quantities whose names start with it."""
     from astropy.table import Table
 
-    levels = np.concatenate([interval(prob), np.ravel(quantiles)])
-    if not np.all((levels > 0) & (levels < 1)):
-        raise ValueError(f"quantiles must be between 0 and 1; got {quantiles!r}.")
-    suffixes = ["mean", "sd", "lo", "hi", *(f"q{q:g}" for q in levels[2:])]
+    levels, suffixes = wanted(prob, quantiles)
     if kind not in ("eti", "hdi"):
         raise ValueError(unknown("interval", kind, ["eti", "hdi"]))
     name = _block(program, site)
