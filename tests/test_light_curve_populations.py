@@ -21,6 +21,7 @@ from astrohbm.catalogs.transients.peaks import integral, rule
 DATA, TRUE = light_curves(200, 0, bands=2, supernovae=True, epochs=4)
 OPTIONS = {"passbands": PASSBANDS, "knots": KNOTS}
 FEW = objects(DATA, slice(14))
+GENERAL = population(1)
 # Every term is on, and nothing is symmetric.
 ODD = population(supernovae=True) | {
     "residual_sd": np.array([0.03, 0.06]),
@@ -224,6 +225,33 @@ def test_too_few_knots_draw_a_warning():
     assert "between the phases 15 and 40. Add knots" in fit.warnings[-1]
 
 
+def test_faint_fluxes_do_not_bias_the_alignment():
+    data = light_curves(300, 2)[0]
+    faint = transients.as_fluxes(data, 20)  # a signal-to-noise ratio of 1.6 at the last knot
+    clean, noisy = (catalogs.Photometry(**given, knots=KNOTS) for given in (data, faint))
+    assert np.mean(faint["flux"] < 5 * faint["flux_err"]) > 0.2
+    assert noisy.epochs.used.mean() > 0.99
+    assert_allclose(noisy.guesses["mean"], clean.guesses["mean"], atol=0.15)  # 1.0 if they are cut
+
+
+def test_non_detections_that_tell_nothing_or_cannot_be_right_are_noted():
+    data = transients.as_fluxes(light_curves(30)[0], 22)
+    data["flux"][1], data["flux_err"][8] = 0, 1e7
+    notes = " ".join(catalogs.Photometry(**data, knots=KNOTS).columns.notes)
+    for fate in "below their errors", "far higher":
+        assert f"1 of 180 measurements are non-detections of fluxes expected {fate}" in notes
+
+
+@pytest.mark.slow
+def test_faint_fluxes_do_not_bias_the_population():
+    data = transients.as_fluxes(light_curves(1000, 4)[0], 20)
+    fit = ahb.fit(zoo.LightCurvePopulation(**data, knots=KNOTS), seed=0, ess=200)
+    for name, value in GENERAL.items():
+        pulls = (np.median(fit[name], axis=0) - value) / fit[name].std(axis=0)
+        print(name, pulls.round(1))
+        assert np.all(np.abs(pulls) < 3), name
+
+
 def test_the_general_model_follows_the_units():
     data = light_curves(20)[0]
     plain = zoo.LightCurvePopulation(**data)
@@ -294,8 +322,7 @@ def test_members_are_those_of_the_dense_model(known):
 
 def general_case(seed):
     model = zoo.LightCurvePopulation(**light_curves(60, seed)[0], knots=KNOTS)
-    curves = {"mean": transients.MEAN[:1] + 36, "modes": transients.MODES[:, :1]}
-    return model, transients.TRUTH | curves
+    return model, GENERAL
 
 
 def supernova_case(seed):

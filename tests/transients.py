@@ -61,6 +61,14 @@ def light_curves(count, seed=0, *, bands=1, modes=1, supernovae=False, epochs=6)
     )
 
 
+def as_fluxes(data, limit, seed=0):
+    """Swap magnitudes for fluxes, with a further error that is the flux of magnitude `limit`."""
+    flux, sky = 10 ** (0.4 * (27.5 - data["mag"])), 10 ** (0.4 * (27.5 - limit))
+    rest = {key: column for key, column in data.items() if not key.startswith("mag")}
+    err = np.hypot(sky, flux * data["mag_err"] / 1.0857)
+    return rest | {"flux": np.random.default_rng(seed).normal(flux, sky), "flux_err": err}
+
+
 def objects(data, rows):
     """Return the measurements of some objects, in the order given."""
     names = np.array(list(dict.fromkeys(data["name"])))[rows]

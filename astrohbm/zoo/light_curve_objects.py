@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
-from scipy.special import chdtrc, ndtri
+from scipy.special import chdtrc
 
 from ..catalogs.members import Member, NormalMixture
 from ..catalogs.transients import alignment, posteriors
@@ -16,7 +16,8 @@ from ..catalogs.transients.peaks import THOROUGH, integral, rule, search
 from ..tables import unknown
 from ..workflow import Fit
 from ..workflow import fit as fit_model
-from ..workflow.members import interval
+from ..workflow.blending import summarised
+from ..workflow.members import wanted
 
 if TYPE_CHECKING:
     from astropy.table import Table
@@ -28,6 +29,8 @@ MAX_LEVEL = 6
 MISFIT = 1e-4  # the chance of so high a χ², over the number of objects
 STIFF = 0.7  # a shared residual that matters, over the rms of all residuals
 MAX_TIMES = 2000
+
+Levels = tuple[np.ndarray, list[str]]  # quantiles, and the columns' suffixes
 
 
 def laws(model: Any, fit: Fit, catalog: Any, count: int = DRAWS) -> Iterator[Law]:
@@ -54,8 +57,8 @@ def summarise(
     """Return a table of the posteriors of the objects in `catalog`, and their `chi2`."""
     from astropy.table import Table
 
-    levels = _levels(prob, quantiles)
-    count = int(np.clip(OBJECT_DRAWS / len(catalog), DRAWS, 3 * DRAWS))
+    levels = wanted(prob, quantiles)
+    count = int(np.clip(OBJECT_DRAWS / len(catalog), DRAWS, catalog.member_draws))
     parts = [
         _summaries(model, fit, catalog.piece(part), levels, count)
         for part in alignment.pieces(catalog.epochs.time.shape, copies=4)
@@ -104,7 +107,7 @@ def curve(model: Any, fit: Fit, name: Any, time: Any, prob: float) -> "Table":
     """Condition an object's Gaussian process on its measurements, at drawn peaks and dust."""
     from astropy.table import Table
 
-    catalog, levels = one_object(model.catalog, name), _levels(prob)
+    catalog, levels = one_object(model.catalog, name), wanted(prob)
     unit = model.catalog.member_unit("peak")
     time = np.ravel(time.to_value(unit or "") if hasattr(time, "to_value") else time).astype(float)
     if not (0 < len(time) <= MAX_TIMES and np.isfinite(time).all()):
@@ -184,15 +187,8 @@ def _nodes(likelihood: Likelihood, catalog: Any) -> tuple[np.ndarray, np.ndarray
     raise ValueError("Some objects' times of peak cannot be integrated. Give peak and peak_err.")
 
 
-def _levels(prob: float, quantiles: Sequence[float] = ()) -> dict[str, float]:
-    if not all(0 < q < 1 for q in np.ravel(quantiles)):
-        raise ValueError(f"quantiles must be between 0 and 1; got {quantiles!r}.")
-    ends = dict(zip(("lo", "hi"), interval(prob), strict=True))
-    return ends | {f"q{q:g}": q for q in np.ravel(quantiles)}
-
-
 def _summaries(
-    model: Any, fit: Fit, catalog: Any, levels: Mapping[str, float], count: int
+    model: Any, fit: Fit, catalog: Any, levels: Levels, count: int
 ) -> dict[str, np.ndarray]:
     centre = typical(model, fit, catalog)
     nodes = _nodes(centre, catalog)
@@ -206,23 +202,9 @@ def _summaries(
     return columns | {"chi2": centre(nodes[0]).chi2.min(axis=0)}
 
 
-def _summary(name: str, member: Member, levels: Mapping[str, float]) -> dict[str, np.ndarray]:
-    """Average a member over its draws. Quantiles come from Newton's method, in a bracket."""
-    means, variances = member.moments()
-    mean, sd = means.mean(axis=0), np.sqrt(means.var(axis=0) + variances.mean(axis=0))
-    found = {f"{name}_mean": mean, f"{name}_sd": sd}
-    for suffix, level in levels.items():
-        low, high = mean - sd * np.sqrt(1 / level - 1), mean + sd * np.sqrt(level / (1 - level))
-        x, tail = mean + sd * ndtri(level), min(level, 1 - level)
-        for _ in range(50):
-            cdf, density = (part.mean(axis=0) for part in member.cdf(x))
-            low, high = np.where(cdf < level, x, low), np.where(cdf < level, high, x)
-            new = x + (level - cdf) / np.maximum(density, 1e-200)
-            x = np.where((new >= low) & (new <= high), new, (low + high) / 2)
-            if np.all((np.abs(cdf - level) < 0.03 * tail) & (x == new) | (high - low <= 1e-4 * sd)):
-                break
-        found[f"{name}_{suffix}"] = x
-    return found
+def _summary(name: str, member: Member, levels: Levels) -> dict[str, np.ndarray]:
+    labels = (f"{name}_{suffix}" for suffix in levels[1])
+    return dict(zip(labels, summarised(member, levels[0]), strict=True))
 
 
 def _misfits(catalog: Any, chi2: np.ndarray) -> str | None:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 FITTED = {"knots", "modes", "passbands", "cosmology", "z_range", "like"}
-MAX_FAINT = 0.05  # the share of measurements that may be too faint to use, without a warning
+MAX_ABSENT = 0.02  # the share of measurements that may be unexplained non-detections
 
 
 class LightCurvePopulation(Model):
@@ -125,10 +125,10 @@ class LightCurvePopulation(Model):
 
     def doubts(self, fit: Fit) -> list[str]:
         found = light_curve_objects.doubts(self, fit)
-        if self.catalog.faint > MAX_FAINT * self.catalog.epochs.used.sum():
+        if self.catalog.absent > MAX_ABSENT * self.catalog.epochs.used.sum():
             found.append(
-                f"{self.catalog.faint:,} measurements were too faint to use, which biases the "
-                "curves bright where that happens. Narrow the knots to the well-measured phases."
+                f"{self.catalog.absent:,} fluxes are non-detections where the curves are clearly "
+                "detectable, and were not used. Look for failed photometry, or add knots there."
             )
         return found
 

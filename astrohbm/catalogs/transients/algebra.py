@@ -81,7 +81,7 @@ class Conditional(NamedTuple):
     log_density: Any
     chi2: Any  # with the dust at its best value
     mean: Any
-    variance: Any
+    covariance: Any
     slope: Any = None
     dust_loc: Any = None
     dust_scale: Any = None
@@ -163,16 +163,16 @@ class Likelihood:
         if (dof := law.peak_dof) is not None:
             surprise = (dof + 1) * xp.log1p(surprise / dof)
         total = self.constant - (log_det + chi2 + surprise) / 2
-        probes = np.arange(1 + (law.dust is not None), len(gram))
-        mean, variance = -gram[probes, 0], -gram[probes, probes]
+        probes = slice(1 + (law.dust is not None), None)
+        mean, covariance = -gram[probes, 0], -gram[probes, probes]
         if law.dust is None:
-            return Conditional(total, chi2, mean, variance)
+            return Conditional(total, chi2, mean, covariance)
         scale = 1 / xp.sqrt(xp.maximum(gram[1, 1], 1e-4))
         height = (gram[0, 1] - 1) * scale
         total = total + height**2 / 2 + special(xp).log_ndtr(height)
         total = total + xp.log(np.sqrt(2 * np.pi) * scale)
         chi2 = chi2 - xp.maximum(gram[0, 1] * scale, 0) ** 2
-        return Conditional(total, chi2, mean, variance, gram[2:, 1], height * scale, scale)
+        return Conditional(total, chi2, mean, covariance, gram[2:, 1], height * scale, scale)
 
     def _whiten(self, columns: Any) -> Any:
         def step(state: Any, row: Any) -> Any:

@@ -8,12 +8,13 @@ import numpy as np
 from ...tables import unknown
 from ..base import Catalog
 from . import alignment
-from .algebra import Epochs, Spline
-from .points import MIN_SIGNAL_TO_NOISE, Points, Visits
+from .algebra import Law, Spline
+from .points import DETECTED, Points, Visits
 
 MAX_MODES, MAX_KNOTS, MAX_BANDS = 4, 30, 12
 MAX_VALUES = 360  # of the curves at their knots; the sampler needs a dense curvature
 MIN_OBJECTS = 5
+LINEARISATIONS = 3  # of noisy fluxes; each about squares the error of the one before
 VISITS_PER_KNOT = 50  # measurements closer than this share of the knots' spacing are one visit
 # Catalogs of these sizes integrate only their hardest peaks thoroughly. An object's ln L then
 # depends on its company, which would keep a larger catalog from being taken in parts.
@@ -84,48 +85,64 @@ class Aligned(Catalog):
         elif like and like.peak_err is not None:
             raise ValueError("The fitted objects had peak_err, so new ones need it too.")
 
-        rows = (column[strong] for column in (objects, bands, phase, mag, variance))
-        visits = Visits.of(*rows, within=(within := np.diff(self.knots).min() / VISITS_PER_KNOT))
-        shift, (low, high) = self._align(visits, modes, like), self.window
-        kept = self._inside(visits, shift, 0.0)
+        within, usable = np.diff(self.knots).min() / VISITS_PER_KNOT, strong
+        faint = absent = np.zeros(len(mag), bool)
+        for left in reversed(range(1 + LINEARISATIONS * points.noisy)):
+            rows = (column[usable] for column in (objects, bands, phase, mag, variance))
+            law, found = self._align(visits := Visits.of(*rows, within=within), modes, like)
+            if left:
+                expected, doubt = found.curves(self.spline, law, phase, bands, objects)
+                mag, variance, faint, absent = points.linearised(
+                    expected + self.baseline[bands, objects], doubt, self.sketch.intrinsic_sd
+                )
+                own = phase - found.shift[objects]
+                spanned = (own >= self.knots[0]) & (own <= self.knots[-1])
+                faint, absent = faint & spanned, absent & spanned
+                usable = strong | spanned & ~faint & ~absent
+        kept = self._inside(visits, found.shift, 0.0)
         self.epochs, values = visits.lay_out(kept, self.baseline.shape)
         self.observed = np.ascontiguousarray(values.T)
-        self._start_from(shift)
+        self._start_from(found.shift)
 
-        phase = phase - shift[objects]
-        self.faint = int(np.count_nonzero(~strong & (phase >= low) & (phase <= high)))
-        used = visits.size[kept]
+        used, self.absent = visits.size[kept], int(absent.sum())
+        outside = len(mag) - used.sum() - faint.sum() - self.absent
         for number, fate in (
-            (len(mag) - used.sum() - self.faint, f"lie outside phases {low:g} to {high:g}: unused"),
-            (self.faint, f"are under {MIN_SIGNAL_TO_NOISE:g} times their errors: unused"),
+            (outside, f"lie outside phases {self.knots[0]:g} to {self.knots[-1]:g}: unused"),
+            (faint.sum(), "are non-detections of fluxes expected below their errors: unused"),
+            (self.absent, "are non-detections of fluxes expected far higher: unused"),
             (used[used > 1].sum(), f"repeat others within {within:.2g} in phase: averaged"),
         ):
             if number:
                 points.notes.append(f"{number:,} of {len(mag):,} measurements {fate}.")
 
-    def _align(self, visits: Visits, modes: int, like: Any) -> np.ndarray:
-        """Return each object's shift from its given peak, and learn the `sketch` if need be."""
+    def _align(self, visits: Visits, modes: int, like: Any) -> tuple[Law, alignment.Located]:
+        """Return the law of the `sketch`, which is learned if need be, and the objects under it."""
         shift = np.zeros(len(self.stretch))
         near = self._inside(visits, shift, np.ptp(self.knots) / 2)
         epochs, mag = visits.lay_out(near, self.baseline.shape)
+        mag -= self.baseline
         if like is None:
             self.sketch, shift = alignment.sketch(
-                self.spline, epochs, mag - self.baseline, self.window, modes, self.peak_err
+                self.spline, epochs, mag, self.window, modes, self.peak_err
             )
             self.anchors = alignment.anchors(self.sketch.modes)
             self.guesses = self._guesses()
+        law = self.sketch.law(self.spline, self.peak_err, len(shift))
         for _ in range(3 if like else 1):  # each shift lets other measurements in
-            shift = self._locate(alignment.within(epochs, shift, self.window), mag, shift)[0]
-        return shift
+            seen = alignment.within(epochs, shift, self.window)
+            found = alignment.locate(self.spline, seen, law, mag, shift)
+            shift = found.shift
+        return law, found
 
     def _inside(self, visits: Visits, shift: np.ndarray, margin: float) -> np.ndarray:
         phase = visits.time - shift[visits.object]
         inside = (phase >= self.window[0] - margin) & (phase <= self.window[1] + margin)
         if len(empty := np.setdiff1d(np.arange(len(shift)), visits.object[inside])):
             raise ValueError(
-                f"No usable measurement of {self.columns.named(empty)} lies between the phases "
-                f"{self.knots[0]:g} and {self.knots[-1]:g}. Check that peak and time are on one "
-                "scale, or remove these objects."
+                f"No magnitude, or flux over {DETECTED:g} times its error, of "
+                f"{self.columns.named(empty)} lies between the phases {self.knots[0]:g} and "
+                f"{self.knots[-1]:g}. Check that peak and time are on one scale, or remove these "
+                "objects."
             )
         return inside
 
@@ -138,7 +155,7 @@ class Aligned(Catalog):
                 "the fit's predict(), or give the fitted catalog as like=."
             )
         if not len(phase):
-            raise ValueError(f"No flux is over {MIN_SIGNAL_TO_NOISE:g} times its error.")
+            raise ValueError(f"No flux is over {DETECTED:g} times its error.")
         if placed := isinstance(knots, numbers.Integral):
             at = np.quantile(phase, np.linspace(0, 1, np.clip(knots, 0, MAX_KNOTS + 1)))
             # Many phases may tie, as at zero, so lean a little towards even spacing.
@@ -160,19 +177,12 @@ class Aligned(Catalog):
         self.window = np.array([-np.inf, np.inf]) if placed else at[[0, -1]]
         self._options = {"knots": int(knots) if placed else at, "modes": int(modes)}
 
-    def _locate(self, epochs: Epochs, mag: np.ndarray, shift: np.ndarray) -> np.ndarray:
-        law = self.sketch.law(self.spline, self.peak_err, len(shift))
-        return np.array(alignment.locate(self.spline, epochs, law, mag - self.baseline, shift)[:2])
-
     def _start_from(self, shift: np.ndarray) -> None:
         """Set where the integrals over the peaks start, and which need the most care."""
-        self.start = self._locate(self.epochs, self.observed.T, shift)
-        self.order = None
-        if len(self) in RANKED:
-            law, mag = self.sketch.law(self.spline, self.peak_err, len(self)), self.observed.T
-            self.order = alignment.difficulty(
-                self.spline, self.epochs, law, mag - self.baseline, self.start
-            )
+        law = self.sketch.law(self.spline, self.peak_err, len(self))
+        given = self.spline, self.epochs, law, self.observed.T - self.baseline
+        self.start = np.array(alignment.locate(*given, shift)[:2])
+        self.order = alignment.difficulty(*given, self.start) if len(self) in RANKED else None
 
     def _guesses(self) -> dict[str, Any]:
         sketch, bands = self.sketch, len(self.bands)

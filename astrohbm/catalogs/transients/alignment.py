@@ -20,6 +20,7 @@ class Sketch(NamedTuple):
     offset_cov: np.ndarray
     residual_sd: float
     peak_scatter: float
+    intrinsic_sd: float  # the part of the residuals that the errors do not explain
 
     def law(self, spline: Spline, peak_err: np.ndarray | None, count: int) -> Law:
         root = np.linalg.cholesky(self.offset_cov).T[:, :, None]
@@ -41,16 +42,34 @@ def pieces(shape: tuple[int, ...], copies: int = 1) -> Iterator[slice]:
     return (slice(start, start + size) for start in range(0, shape[2], size))
 
 
-def locate(spline: Spline, epochs: Epochs, law: Law, mag: np.ndarray, start: np.ndarray) -> Any:
-    """Return each object's best shift of the peak, its sd, and the scores there."""
-    found, terms, modes = [], len(law.offsets), law.modes.shape[1]
-    probes = np.eye(terms + modes)[terms:, :, None]
+class Located(NamedTuple):
+    """Each object's best shift and its sd, and the posterior there of its unit normals."""
+
+    shift: np.ndarray
+    width: np.ndarray
+    scores: np.ndarray  # of the offsets, and then of the modes
+    covariance: np.ndarray
+
+    def curves(self, spline: Spline, law: Law, phase: Any, bands: Any, objects: Any) -> Any:
+        """Return the mean and variance of the objects' smooth curves, at one phase for each row."""
+        phase = phase - self.shift[objects] + np.array([[0], [-1], [1]]) * self.width[objects]
+        modes = spline.at(law.modes[:, :, bands, 0], phase[0])
+        design = np.vstack([law.offsets[:, bands, objects], modes])
+        mean, early, late = spline.at(law.mean[:, bands, 0], phase)
+        variance = ((late - early) / 2) ** 2
+        for term, row in zip(design, self.covariance, strict=True):
+            variance += term * (row[:, objects] * design).sum(axis=0)
+        return mean + (design * self.scores[:, objects]).sum(axis=0), variance
+
+
+def locate(spline: Spline, epochs: Epochs, law: Law, mag: Any, start: np.ndarray) -> Located:
+    found, probes = [], np.eye(len(law.offsets) + law.modes.shape[1])[:, :, None]
     for part in pieces(mag.shape):
-        likelihood = Likelihood(spline, take(epochs, part), take(law, part), mag[..., part], probes)
-        shift, width = search(likelihood, start[part], likelihood.law.peak_sd / 4)
-        found.append(np.vstack([shift, width, likelihood(shift[None]).mean[:, 0]]))
-    shift, width, *scores = np.hstack(found)
-    return shift, width, np.reshape(scores, (modes, len(shift)))
+        given = spline, take(epochs, part), take(law, part), mag[..., part]
+        shift, width = search(Likelihood(*given), start[part], given[2].peak_sd / 4)
+        there = Likelihood(*given, probes)(shift[None])
+        found.append((shift, width, there.mean[:, 0], there.covariance[:, :, 0]))
+    return Located(*(np.concatenate(part, axis=-1) for part in zip(*found, strict=True)))
 
 
 def difficulty(spline: Spline, epochs: Epochs, law: Law, mag: Any, start: Any) -> np.ndarray:
@@ -96,12 +115,14 @@ def sketch(
             curves, offsets, left = _regress(basis, weight, mag, scores)
         spread = np.sqrt((weight * left**2).sum() / weight.sum() + noise / 4)
         cov = offsets @ offsets.T / count + spread**2 * np.eye(len(offsets)) / 10
-        found = Sketch(curves[0], curves[1:], cov, spread, scatter)
+        free = max(1 - (len(cov) + modes) * count / seen.used.sum(), 0.5)  # the rest was fitted
+        excess = (weight**2 * (left**2 / free - epochs.variance)).sum() / (weight**2).sum()
+        found = Sketch(curves[0], curves[1:], cov, spread, scatter, np.sqrt(max(excess, 0)))
         if turn == ROUNDS:
             break
         law = found.law(spline, peak_err, count)
-        shift, width, scores = locate(spline, seen, law, mag, shift)
-        scores = _standard(scores)
+        shift, width, scores, _ = locate(spline, seen, law, mag, shift)
+        scores = _standard(scores[len(cov) :])
         # Only the given peaks fix phase zero, and tell a mode from a shift in time.
         design = np.vstack([np.ones(count), scores])
         shift = shift - _least_squares(design, shift, law.peak_sd**-2) @ design

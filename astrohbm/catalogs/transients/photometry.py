@@ -58,6 +58,7 @@ class Photometry(Aligned):
         *by_object,
     )
     static: tuple[str, ...] = ("band_names",)
+    member_draws = 192
 
     def __init__(
         self,

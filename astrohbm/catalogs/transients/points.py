@@ -10,7 +10,9 @@ from ...tables.values import as_text
 from .algebra import Epochs
 
 MAG_PER_LN = 2.5 / np.log(10)
-MIN_SIGNAL_TO_NOISE = 5.0  # below this a flux's magnitude is far from Gaussian
+DETECTED = 5.0  # the signal-to-noise ratio of the fluxes that first align the objects
+PRECISE = 25.0  # and that above which a flux's own magnitude is Gaussian
+MAX_DOUBT = 0.25  # a variance in ln flux, beyond which the expansion is held
 MAX_CELLS = 1_000_000
 
 
@@ -66,17 +68,40 @@ class Points(Columns):
         return column[self.first]
 
     def magnitudes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return each row's magnitude and variance, and whether its signal is strong enough."""
+        """Return each row's magnitude and variance, and whether it is a detection."""
         if "mag" in self:
             return self.full("mag"), self.full("mag_err") ** 2, np.ones(self.length, bool)
         flux, err = self.full("flux"), self.full("flux_err")
-        strong = flux >= MIN_SIGNAL_TO_NOISE * err
+        strong = flux >= DETECTED * err
         flux = np.where(strong, flux, err)
         return (
             self["zero_point"] - MAG_PER_LN * np.log(flux),
             (MAG_PER_LN * err / flux) ** 2,
             strong,
         )
+
+    @property
+    def noisy(self) -> bool:
+        return "flux" in self and bool(np.any(self["flux"] < PRECISE * self["flux_err"]))
+
+    def linearised(self, expected: Any, variance: Any, sd: float) -> tuple[np.ndarray, ...]:
+        """Return magnitudes that are linear in the fluxes, and their variances.
+
+        The logarithm of a noisy flux is biased, as is a weight or a cut that follows from it. So
+        expand about the smooth curve that is `expected`, with its `variance` and residuals of `sd`.
+        Also flag the non-detections expected below their errors, and those expected far higher.
+        """
+        signal = self.full("flux") / self["flux_err"]
+        limit = self["zero_point"] - MAG_PER_LN * np.log(self["flux_err"])
+        smooth, own = np.clip((limit - expected) / MAG_PER_LN, 0, 30), np.maximum(signal, 1)
+        kept = (signal < PRECISE) / (1 + (sd / MAG_PER_LN * own) ** 2)  # the rest is residual
+        centre = np.log(own) + kept * (smooth - np.log(own))
+        doubt = np.minimum(kept * (kept * variance + sd**2) / MAG_PER_LN**2, MAX_DOUBT)
+        # This Gaussian has the flux likelihood's mean slope, over a ln signal of centre ± √doubt.
+        mag = limit - MAG_PER_LN * (centre + signal * np.exp(-centre - 1.5 * doubt) - 1)
+        weak, faint = signal < DETECTED, smooth == 0
+        absent = ~faint & (np.exp(smooth - DETECTED * np.sqrt(doubt)) - signal > DETECTED)
+        return mag, MAG_PER_LN**2 * np.exp(-2 * centre - 2 * doubt), weak & faint, weak & absent
 
     def named(self, objects: Any) -> str:
         return listed([self.names_of_objects[i] for i in objects])

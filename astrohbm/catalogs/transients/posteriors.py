@@ -47,7 +47,8 @@ def shares(log_terms: Any) -> Any:
 
 def mixtures(found: Conditional, weight: Any, origins: list[Any]) -> list[NormalMixture]:
     """Return each probe's posterior over the shifts, of `weight`, and over the dust."""
-    xp, mean, variance = backend(found), found.mean, found.variance
+    xp, mean = backend(found), found.mean
+    variance = xp.einsum("ppsn->psn", found.covariance)
     if found.slope is not None:
         loc, scale = found.dust_loc, found.dust_scale
         low = xp.maximum(loc - 4.7 * scale, 0)

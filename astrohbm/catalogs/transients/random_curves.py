@@ -15,7 +15,7 @@ from . import posteriors
 from .algebra import Law, Likelihood, decay_of, scan, take
 from .peaks import THOROUGH, rule, search
 
-HARD_SHARE = 1 / 6  # of the objects, which even level 0 integrates thoroughly
+HARD_SHARE = 1 / 4  # of the objects, which even level 0 integrates thoroughly
 UNCONSTRAINED = 300.0  # a flat prior on an offset, in units of the offsets' own sd
 
 
