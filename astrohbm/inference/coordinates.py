@@ -55,6 +55,8 @@ class Standardise(Messenger):
     This makes sampling independent of the user's units, and removes the funnel of a
     hierarchical prior. `take(name, shape)` supplies `z` and its `Centring`, if any. With `guess`,
     a site that offers `infer={"guess": value}` takes that value, and `z` is worked out from it.
+    `infer={"pinned": (value, sd)}` says where the data hold an unbounded site, given the earlier
+    ones. That straightens a curved ridge, and changes only the coordinates.
     """
 
     def __init__(
@@ -81,6 +83,9 @@ class Standardise(Messenger):
         shape = transform.inverse_shape(msg["kwargs"]["sample_shape"] + prior.shape())
         z, centring = self.take(msg["name"], shape)
         loc, log_scale = (jnp.broadcast_to(part, shape) for part in _frame(prior))
+        if "pinned" in msg["infer"] and prior.support is dist.constraints.real:
+            value, sd = msg["infer"]["pinned"]
+            loc, log_scale = Centring(value, -2 * jnp.log(sd)).blend(loc, log_scale, jnp)
         self.frames[msg["name"]] = loc, log_scale
         if centring is not None:
             loc, log_scale = centring.blend(loc, log_scale, jnp)
