@@ -61,7 +61,7 @@ class Hamiltonian:
         if warm:
             points = target.recentre(starts) if target.dependent.any() else starts
             points = points.reshape(CHAINS, -1, size)
-            self.whitening = self.whitening.fitted(points, target.bounded)[0]
+            self.whitening = self.whitening.fitted(points, target.bendable(points))[0]
             self.chains.points, self.step = points[:, -1], 0.5 * size**-0.25
         if not modes:
             self._approach()
@@ -127,7 +127,7 @@ class Hamiltonian:
         before, moved = self.whitening, self._recentre(points)
         if moved is not None:
             points, self.whitening = moved, self.whitening.forgotten()
-        self.whitening, change = self.whitening.fitted(points, self.target.bounded)
+        self.whitening, change = self.whitening.fitted(points, self.target.bendable(points))
         if moved is None and change < 0.4:
             self.whitening = before
             return True

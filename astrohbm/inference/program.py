@@ -38,6 +38,7 @@ class Site(NamedTuple):
     support: Any = None  # only for latent sites inside control flow, which handlers cannot reach
     proper: bool = True  # False for a latent site whose prior does not integrate to 1
     at_peak: bool = False  # the program has searched for modes itself, and its guess is the best
+    capped: bool = False  # bounded from above too
 
     @property
     def size(self) -> int:
@@ -245,9 +246,10 @@ def _describe(site: dict[str, Any], reached: bool) -> Site:
     if fn.support.is_discrete:
         return Site("discrete", shape, dtype, plates, family)
     free_shape = biject_to(fn.support).inverse_shape(shape)
-    bounded = hasattr(getattr(fn.support, "base_constraint", fn.support), "lower_bound")
+    base = getattr(fn.support, "base_constraint", fn.support)
+    bounded, capped = hasattr(base, "lower_bound"), hasattr(base, "upper_bound")
     guessed = "guess" in site["infer"]
     support = None if reached else fn.support
     proper = is_proper(innermost(fn) if site["name"].endswith("_unobserved") else fn)
     free = free_shape, bounded, guessed, support, proper, site["infer"].get("at_peak", False)
-    return Site("latent", shape, dtype, plates, family, True, 0, *free)
+    return Site("latent", shape, dtype, plates, family, True, 0, *free, capped)

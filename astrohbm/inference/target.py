@@ -41,10 +41,11 @@ class Target:
                 self.slices[name] = slice(self.size, self.size + math.prod(site.free_shape))
                 self.size = self.slices[name].stop
         self.reported = np.ones(self.size, bool)
-        self.bounded = np.zeros(self.size, bool)
+        self.bounded, self.capped = np.zeros((2, self.size), bool)
         for name, part in self.slices.items():
             self.reported[part] = is_reported(name)
             self.bounded[part] = program.sites[name].bounded
+            self.capped[part] = program.sites[name].capped
         self.kept = [
             name
             for name, site in program.sites.items()
@@ -146,6 +147,10 @@ class Target:
         self.centring = Centring(*np.where(self.dependent, fitted, [[0.0], [NO_DATA]]))
         loc, log_scale = self.centring.blend(loc, log_scale, np)
         return (free - loc) * np.exp(-log_scale)
+
+    def bendable(self, points: np.ndarray) -> np.ndarray:
+        """Flag logarithms. A logit is one only far below its cap, whose tail a bend makes heavy."""
+        return self.bounded & ~(self.capped & (points.max(axis=(0, 1)) > 1))
 
     def guess(self) -> np.ndarray:
         """Return the point where each site takes its own guess, or else its prior's centre."""
