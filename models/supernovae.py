@@ -13,7 +13,7 @@ from astrohbm import catalogs
 from astrohbm.cosmology import Cosmology
 
 
-def model(catalog: catalogs.LightCurves) -> None:
+def model(catalog: catalogs.Salt2Fits) -> None:
     # COSMOLOGY. Sample Ode0, w0 or wa too; or subclass Cosmology for another dark energy.
     cosmology = Cosmology(H0=70.0, Om0=numpyro.sample("Om0", dist.Uniform(0.0, 1.0)))
 
@@ -39,13 +39,13 @@ def model(catalog: catalogs.LightCurves) -> None:
 
 
 def main() -> None:
-    # DATA. For a survey: catalogs.LightCurves(**datasets.jla())
+    # DATA. For a survey: catalogs.Salt2Fits(**datasets.jla())
     rng = np.random.default_rng(1)
     z, x1, c = np.geomspace(0.02, 1.2, 150), rng.normal(0, 1, 150), rng.normal(0, 0.08, 150)
     mB = rng.normal(Cosmology(Om0=0.3).distmod(z) - 19.3 - 0.14 * x1 + 3.1 * c, 0.1)
     errors = np.array([0.04, 0.3, 0.03])
     measured = rng.normal([mB, x1, c], errors[:, None])
-    catalog = catalogs.LightCurves(z, *measured, cov=np.diag(errors**2))
+    catalog = catalogs.Salt2Fits(z, *measured, cov=np.diag(errors**2))
 
     fit = ahb.fit(model, catalog, seed=0)
     print(fit)

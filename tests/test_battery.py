@@ -61,8 +61,7 @@ def test_recovers_the_truth_with_a_verdict_that_arviz_confirms(example):
         for named, numbered in zip(card.named_labels(fit), fit.summary().index, strict=True)
     ]
     for column in "mean", "sd", "ess_bulk", "r_hat":
-        rtol = 1e-3 if column == "sd" else 1e-7  # ArviZ 0.8 divides by n, and 1.x by n - 1
-        np.testing.assert_allclose(fit.summary()[column], theirs.loc[labels, column], rtol)
+        np.testing.assert_allclose(fit.summary()[column], theirs.loc[labels, column], 1e-7)
     assert set(fit.idata.children) == {"posterior", "sample_stats", "observed_data"}
 
 

@@ -77,7 +77,7 @@ def test_pareto_k_and_sensitivity_are_those_of_arviz():
     theirs = arviz_stats.loo(from_dict(groups), pointwise=True, reff=1.0)
     np.testing.assert_allclose(check.objects["pareto_k"], theirs.pareto_k, atol=1e-6)
     assert (check.elpd, check.p_loo) == pytest.approx((theirs.elpd, theirs.p))
-    assert check.elpd_se == pytest.approx(theirs.se, rel=0.02)  # ArviZ 0.8 divides by n
+    assert check.elpd_se == pytest.approx(theirs.se)
     for part in "prior", "likelihood":
         sense = arviz_stats.psense(from_dict(groups), group=part)
         expected = [float(sense[name]) for name in "ab"]

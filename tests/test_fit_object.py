@@ -236,8 +236,6 @@ def test_other_files_are_explained(fit, tmp_path):
 @pytest.mark.parametrize("path", sorted((ROOT / "tests/saved").glob("*.nc")), ids=lambda p: p.stem)
 def test_files_from_released_formats_open_whole(path):
     """These files are never regenerated: a release that cannot open them needs a migration."""
-    if path.stem == "format2_distances_candle":
-        pytest.xfail("needs the migration from magnitude to mag")
     fit = ahb.load(path)
     ahb.load(path, model=fit.model)  # the rebuilt model gives the stored log densities
     assert fit.converged and len(fit.members()) == len(fit.model.catalog) and fit.plot().axes

@@ -11,7 +11,7 @@ from .correlated import CorrelatedPairs
 from .errors import Asymmetric, PoissonErrors
 from .fits import read
 from .gaussian import Exact, Gaussian
-from .light_curves import LightCurves
+from .light_curves import Salt2Fits
 from .likelihoods import Joint, Likelihoods, Mixed
 from .moduli import Moduli
 from .pairs import Pairs
@@ -41,7 +41,6 @@ __all__ = [
     "Grid",
     "Isochrones",
     "Joint",
-    "LightCurves",
     "Likelihoods",
     "Marginal",
     "Mixed",
@@ -55,6 +54,7 @@ __all__ = [
     "Poisson",
     "PoissonErrors",
     "Recalibration",
+    "Salt2Fits",
     "Samples",
     "SkyNeighbours",
     "SkyPositions",

@@ -34,7 +34,7 @@ class _Unsaved(Threshold):
     """
 
 
-class LightCurves(Catalog):
+class Salt2Fits(Catalog):
     """Peak magnitude, stretch and colour per supernova, with their covariance.
 
     Parameters

@@ -52,9 +52,7 @@ class Whitening(NamedTuple):
         w = (w - w.mean(axis=1, keepdims=True)).reshape(-1, len(centre))  # within chains
         if not np.abs(w).max() < 1e50:
             return self, 0.0  # an improper posterior has let the chains run away
-        spread = np.sqrt((w**2).mean(axis=0)).clip(
-            1e-3
-        )  # a stuck chain must not collapse the frame
+        spread = np.sqrt((w**2).mean(axis=0)).clip(1e-3)  # lest a stuck chain collapse the frame
         if new.frame.ndim == 1:
             shift, frame, variances = new.frame * centre, new.frame * spread, spread**2
         else:

@@ -60,7 +60,6 @@ def plot_trace(fit: "Fit", names: Sequence[str] | None) -> "Figure":
 
     tree = _scalar_tree(fit, names)
     size = {"figsize": (8, 0.5 + 1.6 * len(tree["posterior"].data_vars)), "layout": "constrained"}
-    # Not plot_trace_dist, which fails in arviz-plots 0.8 with current xarray.
     panels = arviz_plots.plot_trace(tree, backend="matplotlib", col_wrap=1, figure_kwargs=size)
     return _finished(panels)
 

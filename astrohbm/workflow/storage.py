@@ -1,5 +1,6 @@
 """One netCDF file per fit: an ArviZ DataTree, with a JSON record of the rest."""
 
+import functools
 import json
 import os
 import zlib
@@ -21,11 +22,14 @@ from .priors import Prior
 if TYPE_CHECKING:
     from .result import Fit
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 LIBRARIES = ("jax", "numpyro", "numpy", "scipy", "arviz-base")
 CHECKED_DRAWS = 8
 MAX_SHIFT = 1.0  # of every stored log density alike
 LARGEST = 1e300  # stands for infinity, which JSON lacks
+# New names of classes, and of each one's arguments.
+_MAGS = {f"magnitude{end}": f"mag{end}" for end in ("", "_err", "_limit")}
+RENAMED_IN_3 = {"classes": {"LightCurves": "Salt2Fits"}, "Distances": _MAGS, "Parallaxes": _MAGS}
 # Everything that a file may rebuild. The zoo adds the public classes when it is imported.
 CLASSES: dict[str, type] = {"Prior": Prior}
 
@@ -97,7 +101,7 @@ def read(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Any], dict[str, n
         )
     if tree.attrs.get("astrohbm_crc32") not in (None, zlib.crc32(tree.attrs["astrohbm"].encode())):
         raise ValueError(f"{path} is damaged: its record does not match its checksum.")
-    migrate = _from_format_1 if tree.attrs["astrohbm_format"] == 1 else None
+    migrate = functools.partial(_migrated, int(tree.attrs["astrohbm_format"]))
     record = json.loads(tree.attrs.pop("astrohbm"), object_hook=migrate)
     arrays = {}
     if "astrohbm_arrays" in tree.children:
@@ -131,10 +135,17 @@ def verify(program: Program, run: Run, stored: list[float]) -> None:
         )
 
 
-def _from_format_1(node: dict[str, Any]) -> dict[str, Any]:
-    """Name the choice that was the only one in format 1, in a JSON object at any depth."""
-    if node.keys() == {"class", "arguments", "columns"} and node["class"] == "OrthogonalRegression":
-        node["arguments"]["dict"]["along"] = "uniform"
+def _migrated(version: int, node: dict[str, Any]) -> dict[str, Any]:
+    """Bring a JSON object, at any depth in a record of this `version`, up to date."""
+    if node.keys() != {"class", "arguments", "columns"}:
+        return node
+    if version < 2 and node["class"] == "OrthogonalRegression":
+        node["arguments"]["dict"]["along"] = "uniform"  # the only choice there was
+    if version < 3:
+        node["class"] = RENAMED_IN_3["classes"].get(node["class"], node["class"])
+        names = RENAMED_IN_3.get(node["class"], {})
+        for part, key in ("arguments", "dict"), ("columns", "labels"), ("columns", "units"):
+            node[part][key] = {names.get(old, old): item for old, item in node[part][key].items()}
     return node
 
 

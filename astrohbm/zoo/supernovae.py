@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..catalogs.candles import Candles
-from ..catalogs.light_curves import LightCurves
+from ..catalogs.light_curves import Salt2Fits
 from ..selection import Threshold
 from ..workflow import Fit, Prior
 from ..workflow.model import Parameter
@@ -38,7 +38,7 @@ class Supernovae(StandardCandles):
     ----------
     z, mB, x1, c, cov, x0, z_helio, prob, survey, host_mass, host_mass_err, velocity_err, lensing,
     z_err, systematics, selection, calibrator_mu, calibrator_err, data, missing
-        As for `catalogs.LightCurves`. Each survey has its own populations, and host masses add
+        As for `catalogs.Salt2Fits`. Each survey has its own populations, and host masses add
         `mass_step`.
     cosmology, external, offset_degree, recalibrate, blind
         As for `HubbleDiagram`.
@@ -90,7 +90,7 @@ class Supernovae(StandardCandles):
         **unsupported: Any,
     ) -> None:
         self.refuse(unsupported)
-        self.catalog = catalog = LightCurves(
+        self.catalog = catalog = Salt2Fits(
             z,
             mB,
             x1,

@@ -10,7 +10,7 @@ import numpyro
 
 from ...catalogs import NoisyVectors
 from ...catalogs.vectors.projected import Mixture
-from ...inference import Program, Run
+from ...inference import Program
 from ...inference.relabelling import MAX_COMPONENTS
 from ...workflow import Fit, Model, Prior
 from ...workflow.members import members
@@ -180,14 +180,14 @@ class Deconvolution(Model):
         """Put each draw's components in the best fit's order. `fit` does this as it samples."""
         return self.peaks.relabel(values, self.frame) if self.exchangeable else dict(values)
 
-    def problems(self, run: Run) -> list[str]:
+    def problems(self, fit: Fit) -> list[str]:
         """Chains start at the best peak, so their agreement says nothing of the others."""
-        if run.problems and run.pareto_k is None and self.components > 1:
+        if fit.problems and not fit.approximate and self.components > 1:
             return [
                 "Components that the data can barely tell apart are hard to sample. Try fewer; or "
                 "take model.best_fit(), if the density matters and its uncertainty does not."
             ]
-        if not self.exchangeable or not (lost := self.peaks.unvisited(run, self.frame)):
+        if not self.exchangeable or not (lost := self.peaks.unvisited(fit.run, self.frame)):
             return []
         return [
             f"Other sets of {self.components} components fit about as well, and the chains did not "
