@@ -11,7 +11,7 @@ from .workflow.calibration import calibrate
 from .workflow.comparison import compare
 from .workflow.evidence import evidence
 from .workflow.simulation import simulate
-from .zoo.detection import detection
+from .zoo.counts.detection import detection
 
 # In 32 bits, luminosities overflow and large catalogs give plausible but wrong posteriors.
 jax.config.update("jax_enable_x64", True)

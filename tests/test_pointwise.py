@@ -14,7 +14,7 @@ from scipy import stats
 from scipy.integrate import cumulative_simpson
 
 from astrohbm import catalogs, zoo
-from astrohbm.catalogs.count_tails import count_cdf
+from astrohbm.catalogs.counts.tails import count_cdf
 
 QUICK = ("limits on y", "soft selection on y")
 TRUTH = LINE | {"x_mean": 0.1, "x_sd": 0.9}

@@ -16,7 +16,7 @@ from scipy.special import gammaln, logsumexp, softmax, xlogy
 import astrohbm as ahb
 from astrohbm import zoo
 from astrohbm.catalogs import CountSeries
-from astrohbm.zoo.segmentation_shares import Share, Shares
+from astrohbm.zoo.segmentation.shares import Share, Shares
 
 slow = pytest.mark.slow
 TIME = np.array([0, 1, 2, 6, 7, 8.5, 9, 10])  # with a gap

@@ -1,26 +1,26 @@
 """Per-object likelihoods, and how to integrate against each."""
 
 from .base import Catalog, Marginal
-from .candidates import CandidateCounts
-from .candles import Candles
 from .changes import CountSeries
 from .classes import Contaminant, Recalibration
 from .classified import Classified
 from .clusters import ClusterStars, Isochrones
-from .correlated import CorrelatedPairs
-from .errors import Asymmetric, PoissonErrors
-from .fits import read
-from .gaussian import Exact, Gaussian
-from .light_curves import Salt2Fits
-from .likelihoods import Joint, Likelihoods, Mixed
-from .moduli import Moduli
-from .pairs import Pairs
-from .parallaxes import Parallaxes
-from .poisson import Poisson
-from .process import observe
+from .counts.candidates import CandidateCounts
+from .counts.poisson import Poisson
+from .distances.parallaxes import Parallaxes
+from .likelihoods.base import Joint, Likelihoods, Mixed
+from .likelihoods.fits import read
+from .likelihoods.gaussian import Exact, Gaussian
+from .likelihoods.tabulated import Grid, Samples
+from .relations.correlated import CorrelatedPairs
+from .relations.errors import Asymmetric, PoissonErrors
+from .relations.pairs import Pairs
 from .sky import SkyNeighbours, SkyPositions
-from .survey import Survey
-from .tabulated import Grid, Samples
+from .supernovae.candles import Candles
+from .supernovae.moduli import Moduli
+from .supernovae.salt2 import Salt2Fits
+from .surveys.process import observe
+from .surveys.survey import Survey
 from .transients.photometry import Photometry
 from .transients.supernova_photometry import SupernovaPhotometry
 from .vectors import NoisyVectors, velocity_projection

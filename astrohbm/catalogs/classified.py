@@ -12,7 +12,6 @@ from jax import Array
 from ..selection import Threshold
 from ..tables import Columns
 from ..tables.covariance import is_marked
-from . import errors
 from . import systematics as shared
 from .base import Catalog
 from .classes import (
@@ -26,6 +25,7 @@ from .classes import (
     shares,
 )
 from .members import NormalMixture
+from .relations import errors
 from .replicas import Replica
 from .tails import Limit
 

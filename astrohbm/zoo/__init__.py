@@ -3,26 +3,26 @@
 from .. import catalogs, cosmology, populations, selection
 from ..workflow.storage import CLASSES
 from . import curves
-from .bao import BAO
-from .beams import Beams
-from .candidates import Candidates
-from .cluster import Cluster
-from .correlated import CorrelatedRegression
-from .counts import Counts
-from .cross_match import CrossMatch
+from .beams.model import Beams
+from .cluster.model import Cluster
+from .counts.candidates import Candidates
+from .counts.model import Counts
+from .cross_match.model import CrossMatch
 from .deconvolution import Deconvolution, MixturePeaks
-from .distances import Distances
-from .hubble import HubbleDiagram
-from .light_curve_population import LightCurvePopulation
-from .orthogonal import OrthogonalRegression
-from .population import PointProcess, Population
-from .predictors import Predictors
-from .regression import Regression
-from .segmentation import Segmentation
-from .supernova_light_curves import SupernovaLightCurves
-from .supernovae import Supernovae
-from .xray_population import XrayPopulation
-from .xray_spectrum import XraySpectrum
+from .distances.model import Distances
+from .hubble.bao import BAO
+from .hubble.diagram import HubbleDiagram
+from .hubble.supernovae import Supernovae
+from .light_curves.population import LightCurvePopulation
+from .light_curves.supernovae import SupernovaLightCurves
+from .population.model import PointProcess, Population
+from .regression.correlated import CorrelatedRegression
+from .regression.model import Regression
+from .regression.orthogonal import OrthogonalRegression
+from .regression.predictors import Predictors
+from .segmentation.model import Segmentation
+from .xray.population import XrayPopulation
+from .xray.spectrum import XraySpectrum
 
 __all__ = [
     "BAO",

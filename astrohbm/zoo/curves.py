@@ -12,7 +12,7 @@ from .._tree import Tree
 from ..catalogs import Pairs
 from ..workflow import Prior
 from ..workflow.model import Parameter
-from .scales import Scales, rough_values
+from .regression.scales import Scales, rough_values
 from .shared import require_spread
 
 __all__ = ["BrokenLine", "BrokenPowerLaw", "Line", "Polynomial", "PowerLaw"]

@@ -8,7 +8,7 @@ import numpy as np
 import numpyro.distributions as dist
 
 from ..catalogs import Pairs
-from ..catalogs.gamma_poisson import MAX_SHAPE, TINY
+from ..catalogs.counts.gamma_poisson import MAX_SHAPE, TINY
 from ..tables import Columns, quotient
 from ..workflow import Prior
 from ..workflow.model import Parameter

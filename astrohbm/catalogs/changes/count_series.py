@@ -8,7 +8,7 @@ import numpyro.distributions as dist
 
 from ...tables import Columns, list_rows, quotient
 from ..base import Catalog
-from ..poisson import MAX_COUNTS
+from ..counts.poisson import MAX_COUNTS
 from . import arrivals, pilots, rate_grid
 from .arrivals import MAX_BANDS
 from .segmented import Segmented

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jax.scipy.special import gammaincc, logsumexp, xlogy
 
 from ..base import Marginal
-from ..gamma_poisson import stirling_error
+from ..counts.gamma_poisson import stirling_error
 from ..members import Tabulated
 from . import joint_segment_sums, pilots, rate_grid, segment_sums
 from .segment_sums import Steps

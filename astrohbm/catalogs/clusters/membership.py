@@ -10,7 +10,7 @@ from jax import Array
 
 from ..._math import safe_log
 from ..base import Marginal
-from ..candidates import Conditional
+from ..counts.candidates import Conditional
 from ..members import NormalMixture
 from ..normal import Conditioned, Matrix, Vector, log_ndtr
 from ..replicas import Replica

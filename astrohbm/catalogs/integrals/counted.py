@@ -11,7 +11,7 @@ from jax.scipy.special import gammainc, gammaincc, gammaln
 
 from ..._math import log_total
 from ...populations.quadrature import lift
-from .. import gamma_poisson as gp
+from ..counts import gamma_poisson as gp
 from .measurements import Peaked
 
 BACKGROUNDS = 6  # nodes over a measured background, at level 0

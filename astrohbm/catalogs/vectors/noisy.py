@@ -9,9 +9,9 @@ import numpy as np
 
 from ...tables import Columns, list_rows, plain_covariance, unknown
 from ...tables.values import as_float, look_up
-from .. import errors
 from ..base import Catalog
 from ..normal import Factor, Matrix, dot
+from ..relations import errors
 from .expansion import Expansion, expand
 from .mixture import VectorMixture
 from .projected import Mixture, Rows

@@ -13,7 +13,7 @@ from scipy.special import gammaln
 from ...tables import Columns
 from ...tables.ogip import energy_band, kilovolts, read_ogip
 from ..base import Catalog
-from ..gamma_poisson import MAX_SHAPE, TINY
+from ..counts.gamma_poisson import MAX_SHAPE, TINY
 from . import matrices
 from .energy_bins import EnergyBins
 from .folded import MAX_SUMMED, Folded

@@ -7,16 +7,16 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array, lax
 
-from .. import gamma_poisson as gp
 from ..base import Catalog, Marginal
-from ..count_tails import count_cdf
-from ..gamma_counts import (
+from ..counts import gamma_poisson as gp
+from ..counts.gamma_counts import (
     PoissonGamma,
     _Counts,
     gamma_parameters,
     given_off_counts,
     log_off_counts,
 )
+from ..counts.tails import count_cdf
 from ..replicas import Replica
 from .pileup import Pileup
 

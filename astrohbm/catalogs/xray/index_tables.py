@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from scipy.special import exprel, logsumexp, softmax
 
-from .. import gamma_poisson as gp
+from ..counts import gamma_poisson as gp
 from .energy_bins import EnergyBins
 
 INDEX_RANGE, COLUMN_RANGE = (-4.0, 8.0), (19.0, 25.0)  # the second is log10 of nH in cm⁻²

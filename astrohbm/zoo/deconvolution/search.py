@@ -9,7 +9,7 @@ from scipy.special import softmax
 
 from ...catalogs import NoisyVectors
 from ...catalogs.vectors.projected import Mixture, Projected, Rows, Shared, sparse_dot
-from ..scales import spread_out
+from ..regression.scales import spread_out
 from .ascent import SMALLEST_SD, Ascent, expect_maximise
 
 FIRST_ROWS = 1500  # searched among; four times as many when those do not show another component

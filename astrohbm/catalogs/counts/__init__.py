@@ -1,0 +1,1 @@
+"""Photon counts: their likelihoods, and sources that may not be real."""

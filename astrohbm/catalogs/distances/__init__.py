@@ -1,0 +1,1 @@
+"""Parallaxes and standard candles, with the distances integrated out."""

@@ -1,0 +1,1 @@
+"""Catalogs that give each object's likelihood of its true values."""

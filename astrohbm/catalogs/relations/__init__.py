@@ -1,0 +1,1 @@
+"""Paired measurements, and their likelihood under a relation."""

@@ -1,0 +1,1 @@
+"""Distance moduli and SALT2 fits, under a cosmology."""

@@ -1,0 +1,1 @@
+"""A catalog with its selection, under a population law."""

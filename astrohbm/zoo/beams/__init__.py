@@ -1,0 +1,1 @@
+"""Relations with contaminants of known probability."""

@@ -1,0 +1,1 @@
+"""A star cluster in its field."""

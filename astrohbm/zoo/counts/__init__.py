@@ -1,0 +1,1 @@
+"""Photon counts, and the detection of sources."""

@@ -1,0 +1,1 @@
+"""Counterparts between catalogs of positions."""

@@ -1,0 +1,1 @@
+"""Cosmology from supernovae and BAO."""

@@ -1,0 +1,1 @@
+"""Populations of multi-band light curves."""

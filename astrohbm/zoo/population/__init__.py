@@ -1,0 +1,1 @@
+"""Populations and point processes."""
