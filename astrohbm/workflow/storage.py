@@ -1,5 +1,6 @@
 """One netCDF file per fit: an ArviZ DataTree, with a JSON record of the rest."""
 
+import functools
 import json
 import os
 import zlib
@@ -21,10 +22,14 @@ from .priors import Prior
 if TYPE_CHECKING:
     from .result import Fit
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 LIBRARIES = ("jax", "numpyro", "numpy", "scipy", "arviz-base")
 CHECKED_DRAWS = 8
+MAX_SHIFT = 1.0  # of every stored log density alike
 LARGEST = 1e300  # stands for infinity, which JSON lacks
+# New names of classes, and of each one's arguments.
+_MAGS = {f"magnitude{end}": f"mag{end}" for end in ("", "_err", "_limit")}
+RENAMED_IN_3 = {"classes": {"LightCurves": "Salt2Fits"}, "Distances": _MAGS, "Parallaxes": _MAGS}
 # Everything that a file may rebuild. The zoo adds the public classes when it is imported.
 CLASSES: dict[str, type] = {"Prior": Prior}
 
@@ -96,7 +101,7 @@ def read(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Any], dict[str, n
         )
     if tree.attrs.get("astrohbm_crc32") not in (None, zlib.crc32(tree.attrs["astrohbm"].encode())):
         raise ValueError(f"{path} is damaged: its record does not match its checksum.")
-    migrate = _from_format_1 if tree.attrs["astrohbm_format"] == 1 else None
+    migrate = functools.partial(_migrated, int(tree.attrs["astrohbm_format"]))
     record = json.loads(tree.attrs.pop("astrohbm"), object_hook=migrate)
     arrays = {}
     if "astrohbm_arrays" in tree.children:
@@ -118,8 +123,11 @@ def verify(program: Program, run: Run, stored: list[float]) -> None:
             raise ValueError(
                 f"This is not the model that was fitted: the file has no such {name!r}."
             )
-    gap = np.abs(_log_densities(program, run) - stored).max()
-    slack = integration.TOLERANCE if integration.approximate_sites(program) else 1e-6
+    change = _log_densities(program, run) - stored
+    gap, slack = np.abs(change).max(), 1e-6
+    if integration.approximate_sites(program):
+        # A fit bounds only how its quadrature's error varies, so a better rule may shift them all.
+        slack = integration.TOLERANCE + min(abs(change.max() + change.min()) / 2, MAX_SHIFT)
     if not gap <= slack + 1e-11 * np.abs(stored).max():
         raise ValueError(
             f"This is not the model that was fitted: its log density differs by {gap:.3g}. "
@@ -127,10 +135,17 @@ def verify(program: Program, run: Run, stored: list[float]) -> None:
         )
 
 
-def _from_format_1(node: dict[str, Any]) -> dict[str, Any]:
-    """Name the choice that was the only one in format 1, in a JSON object at any depth."""
-    if node.keys() == {"class", "arguments", "columns"} and node["class"] == "OrthogonalRegression":
-        node["arguments"]["dict"]["along"] = "uniform"
+def _migrated(version: int, node: dict[str, Any]) -> dict[str, Any]:
+    """Bring a JSON object, at any depth in a record of this `version`, up to date."""
+    if node.keys() != {"class", "arguments", "columns"}:
+        return node
+    if version < 2 and node["class"] == "OrthogonalRegression":
+        node["arguments"]["dict"]["along"] = "uniform"  # the only choice there was
+    if version < 3:
+        node["class"] = RENAMED_IN_3["classes"].get(node["class"], node["class"])
+        names = RENAMED_IN_3.get(node["class"], {})
+        for part, key in ("arguments", "dict"), ("columns", "labels"), ("columns", "units"):
+            node[part][key] = {names.get(old, old): item for old, item in node[part][key].items()}
     return node
 
 
