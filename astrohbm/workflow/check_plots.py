@@ -114,10 +114,16 @@ def differences(names: list[str], label: str, values: Any, errors: Any, ax: "Axe
 
 @functools.cache
 def _band(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    from arviz_stats.ecdf_utils import ecdf_pit
+    """Return points, and the bounds within which 99% of uniform samples' CDFs stay at them all."""
+    from scipy.stats import binom
 
-    points, _, low, high = ecdf_pit(np.linspace(0, 1, size), 0.99, 1000)
-    return points, low, high
+    points = np.linspace(0, 1, size + 1)
+    below = np.random.default_rng(0).multinomial(size, np.diff(points), 2000).cumsum(axis=1)
+    counts = np.arange(size + 1)[:, None]
+    tails = np.minimum(binom.cdf(counts, size, points), binom.sf(counts - 1, size, points))
+    level = np.quantile(tails[below, np.arange(1, size + 1)].min(axis=1), 0.01)
+    allowed = tails >= level
+    return points, allowed.argmax(axis=0) / size, 1 - allowed[::-1].argmax(axis=0) / size
 
 
 def _residuals(ax: "Axes", x: np.ndarray, pit: np.ndarray, name: str) -> None:
