@@ -8,11 +8,10 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from .journal import Journal
 
-T = TypeVar("T")
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 PIECE_SECONDS = 0.2  # compiled code cannot be interrupted, so it runs in pieces about this long
 
@@ -65,11 +64,11 @@ class Monitor:
     def complaint(self) -> str:
         return f"The budget of {self.max_seconds:g} s ended. Try a larger max_seconds=."
 
-    def map(self, work: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+    def map[T](self, work: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
         """Return `work(item)` for every item, computed on all cores."""
         return list(self._pool.map(work, items))
 
-    def batch(
+    def batch[T](
         self, label: str, work: Callable[[Any], T], jobs: Iterator[Any], total: int
     ) -> list[T]:
         """Like `map`, with progress. The first job runs alone, and compiles for the rest."""
