@@ -10,6 +10,7 @@ from helpers import pairs
 
 import astrohbm as ahb
 from astrohbm import zoo
+from astrohbm.workflow.check_plots import _band
 from astrohbm.workflow.paper import _estimate
 
 
@@ -76,3 +77,20 @@ def test_only_the_methods_used_are_cited():
 )
 def test_rounding(low, median, high, text):
     assert _estimate({"lo": low, "median": median, "hi": high, "ess_bulk": 1000}) == text
+
+
+@pytest.mark.parametrize("size", [10, 100])
+def test_the_band_of_a_pit_plot_holds_most_uniform_samples_whole(size):
+    points, low, high = _band(size)
+    cdf = (np.random.default_rng(1).random((2000, size, 1)) <= points).mean(axis=1)
+    assert 0.98 < ((cdf > low - 1e-9) & (cdf < high + 1e-9)).all(axis=1).mean() < 0.998
+
+
+@pytest.mark.slow
+def test_groups_too_many_to_colour_keep_their_lines():
+    data, group = pairs(120, x_err=0), np.arange(120) % 10
+    model = zoo.Regression(data["x"], data["y"] + group, group=group, priors={"slope_sd": 0})
+    lines = ahb.fit(model, seed=0).plot().axes[0].lines[:10]
+    heights = [np.interp(np.median(data["x"]), *line.get_data()) for line in lines]
+    np.testing.assert_allclose(np.diff(heights), 1, atol=0.6)
+    assert lines[0].get_label() == "each group"

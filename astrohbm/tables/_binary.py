@@ -92,7 +92,9 @@ def _take_nulls(hdu: Any, is_text: bool) -> dict[str, np.ndarray]:
     for column in hdu.data.columns:
         name, null = column.name, column.null
         if is_text:
-            masks[name] = np.isin(np.char.strip(stored[name]), [b"", (null or "").strip().encode()])
+            masks[name] = np.isin(
+                np.strings.strip(stored[name]), [b"", (null or "").strip().encode()]
+            )
         elif re.fullmatch(r"\d*L", column.format):
             masks[name] = stored[name] == 0
         elif null is not None and (column.bzero or column.bscale not in (None, 1)):

@@ -67,8 +67,10 @@ def unmask(value: Any, label: str) -> tuple[np.ndarray, np.ndarray]:
 def as_text(value: Any, label: str) -> tuple[np.ndarray, np.ndarray]:
     """Return stripped text, and which entries are missing."""
     array, mask = unmask(value, label)
-    text = np.char.strip(np.char.decode(array) if array.dtype.kind == "S" else array.astype(str))
-    return text, mask | np.isin(np.char.lower(text), BLANK)
+    text = np.strings.strip(
+        np.strings.decode(array) if array.dtype.kind == "S" else array.astype(str)
+    )
+    return text, mask | np.isin(np.strings.lower(text), BLANK)
 
 
 def as_float(value: Any, label: str, flag: bool = False) -> np.ndarray:

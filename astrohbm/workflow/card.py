@@ -123,7 +123,9 @@ def _table(fit: "Fit", prob: float) -> list[list[str]]:
         low, high = stats["lo"][i], stats["hi"][i]
         varies = np.isfinite(stats["ess_bulk"][i])
         median, *ends = rounded([stats["median"][i], low, high], (high - low) / 2 * varies)
-        cells = [" to ".join(ends), f"{stats['ess_bulk'][i]:.0f}", f"{stats['r_hat'][i]:.3f}"]
+        # Rounded down, so that neither figure seems to be on the other side of its limit.
+        ess, r_hat = np.floor(stats["ess_bulk"][i]), np.floor(1000 * stats["r_hat"][i]) / 1000
+        cells = [" to ".join(ends), f"{ess:.0f}", f"{r_hat:.3f}"]
         unit = units.get(labels[i].partition("[")[0], "")
         rows.append(
             [

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MAX_COLOURED_GROUPS = 8
+MAX_GROUP_LINES = 50
 DRAWS = 1000
 
 
@@ -53,21 +54,31 @@ def plot(model: Any, fit: Fit, ax: "Axes", prob: float) -> None:
     def shown(values: Any, axis: str) -> Any:
         return 10**values if axis in catalog.log else values
 
+    trends = jax.jit(jax.vmap(lambda draw, codes: model.trend(draw, grid, codes), (0, None)))
+
     def trend(group: int | None) -> tuple[np.ndarray, np.ndarray]:
-        codes = None if group is None else np.full(len(grid), group)
-        return jax.device_get(jax.jit(jax.vmap(lambda draw: model.trend(draw, grid, codes)))(draws))
+        return jax.device_get(trends(draws, None if group is None else np.full(len(grid), group)))
+
+    def ended(curve: np.ndarray, group: int) -> np.ndarray:
+        """Return a group's curve over the range of its own data."""
+        own, step = along[catalog.group == group], 1.5 * (line[1] - line[0])
+        return np.where((line > own.min() - step) & (line < own.max() + step), curve, np.nan)
 
     names = columns.levels.get("group", [])
-    names = names if len(names) <= MAX_COLOURED_GROUPS else []
+    if len(names) > MAX_COLOURED_GROUPS:
+        largest = np.argsort(-np.bincount(catalog.group), kind="stable")[:MAX_GROUP_LINES]
+        curves = np.transpose([ended(np.median(trend(g)[0], axis=0), g) for g in largest])
+        lines = ax.plot(shown(line, "x"), shown(curves, "y"), color="C1", lw=0.7, zorder=3)
+        which = "each" if len(largest) == len(names) else f"{len(largest)} largest by"
+        lines[0].set_label(literal(f"{which} {columns.label('group')}"))
+        names = []
     shown_groups: list[tuple[int | None, str]] = list(enumerate(names))
     for group, name in shown_groups or [(None, "")]:
         curve, scatter = trend(group)
         colour, rows = f"C{group or 0}", slice(None) if group is None else catalog.group == group
         _points(ax, catalog, x, y, rows, "0.3" if group is None else colour)
         rises = curve[:, -1].mean() > curve[:, 0].mean()
-        if group is not None:  # a group's line ends with its data
-            own, step = along[rows], 1.5 * (line[1] - line[0])
-            curve = np.where((line > own.min() - step) & (line < own.max() + step), curve, np.nan)
+        curve = curve if group is None else ended(curve, group)
         band = shown(np.quantile(curve, interval(prob), axis=0), "y")
         label = literal(f" {name}") if name else f"relation, {prob:.0%} band"
         ax.fill_between(shown(line, "x"), *band, color=colour, alpha=0.35, lw=0, zorder=3)
