@@ -1,6 +1,5 @@
 """Each object's probability given all the others: by importance sampling, or else by refits."""
 
-import contextlib
 import itertools
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -206,9 +205,12 @@ class Loo:
         count = log_probs.shape[1]
         for i, log_prob in zip(chosen, log_probs, strict=True):
             scaled = self.weight[i] * log_prob
-            # ArviZ refuses a tail of equal weights, which needs no smoothing.
-            with contextlib.suppress(ValueError), np.errstate(all="ignore"):
-                log_weights, self.pareto_k[i] = array_stats.psislw(scaled)
+            if not 1e-12 < np.ptp(scaled) < np.inf:  # ArviZ would warn, and fit nothing
+                continue
+            with np.errstate(all="ignore"):
+                log_weights, k = array_stats.psislw(scaled)
+            if not np.isnan(k):  # as it is for a tail of equal weights
+                self.pareto_k[i] = k
                 self.elpd[i] = log_sum(log_weights + log_prob) - log_sum(log_weights)
                 self.fitted[i], rough[i] = log_sum(log_prob) - np.log(count), scaled.var()
         self.max_k = min(0.7, 1 - 1 / np.log10(max(count, 10)))
