@@ -16,6 +16,7 @@ from astrohbm.catalogs import Asymmetric
 from astrohbm.selection import Threshold
 from astrohbm.tables.covariance import symmetric
 from astrohbm.tables.densities import density_at
+from astrohbm.tables.values import placeholders
 
 DATA = {name: np.round(8 * column) for name, column in pairs(40).items()}
 NAMES = {name: name for name in DATA}
@@ -208,3 +209,26 @@ def test_a_covariance_may_be_a_table():
 def test_a_density_of_the_wrong_shape_is_named(density):
     with pytest.raises(ValueError, match="one density at each of 5 points"):
         density_at(density, np.ones(5))
+
+
+@pytest.mark.parametrize("placeholder", [-99, 99, -9, np.float32(-999.9)])
+def test_a_placeholder_in_a_table_is_not_a_measurement(placeholder):
+    x, y = np.random.default_rng(0).normal(size=(2, 40))
+    table = Table({"x": x, "mag": np.where(GAP, placeholder, y)})
+    with pytest.raises(ValueError, match="'mag' must not hold placeholders.*rows 4 and 17"):
+        zoo.Regression("x", "mag", data=table)
+    with pytest.raises(ValueError, match="'mag' must not hold placeholders"):
+        zoo.Regression(["x", "mag"], y, data=table)
+    assert len(zoo.Regression("x", table["mag"], data=table, missing="drop").catalog) == 38
+    assert len(zoo.Regression(x, np.array(table["mag"])).catalog) == 40
+
+
+@pytest.mark.parametrize("values", [[0, 1, 3, 2, 5, 99], np.linspace(-99, 99.9, 30)])
+def test_nines_that_could_be_measurements_are_kept(values):
+    assert not placeholders(np.array(values, float)).any()
+
+
+def test_names_that_look_alike_are_one_group():
+    names = ["Bie\u0308", "Bi\xeb", "NGC\xa01", "NGC 1", "M31"] * 8
+    levels = zoo.Regression(**DATA, group=names).catalog.columns.levels
+    assert levels["group"] == ["Bie\u0308", "M31", "NGC 1"]

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import numpy as np
 
 from .units import convert, pure_number
-from .values import as_float, as_text, list_rows, look_up, unknown
+from .values import as_float, as_seen, as_text, list_rows, look_up, placeholders, unknown
 
 LARGEST = 1e70  # variances of larger values overflow when they are multiplied
 
@@ -32,6 +32,7 @@ class Columns:
         self.length = 0
         self._implied: dict[str, list[Any]] = {}
         self._earlier: Columns | None = None
+        self._tabled: dict[str, bool] = {}  # values from a table, and whether they may be blank
         self._data, self._drop = data, missing == "drop"
 
     def __getitem__(self, name: str) -> np.ndarray:
@@ -128,6 +129,10 @@ class Columns:
             converted = [convert(*part, labels[0], kind == "difference") for part in columns]
             array, units = np.stack(converted, axis=-1) if array.ndim == 2 else converted[0], wanted
         self._store(name, np.asarray(array), labels, units)
+        # A plain array is taken as it is, and a limit of 99 may well mean that there is none.
+        is_plain = type(value) is np.ndarray or (isinstance(value, list | tuple) and not several)
+        if kind == "value" and array.ndim and not is_plain and not name.endswith("limit"):
+            self._tabled[name] = blanks
         if not blanks:
             self.require_present(name)
         self.require(name, ~(np.abs(array) > LARGEST), f"must be finite and within ±{LARGEST:g}")
@@ -148,8 +153,12 @@ class Columns:
             np.asarray(column) if numeric else text, return_index=True, return_inverse=True
         )
         names = text.ravel()[first].tolist()
-        # A numeric column turns to floats as soon as it holds a blank; its names should not.
-        self.levels[name] = [n.removesuffix(".0") for n in names] if numeric else names
+        if numeric:  # a blank turns such a column to floats, which its names should not show
+            self.levels[name] = [n.removesuffix(".0") for n in names]
+        else:
+            seen = [as_seen(n) for n in names]
+            _, spelt, merged = np.unique(seen, return_index=True, return_inverse=True)
+            self.levels[name], codes = [names[i] for i in spelt], merged[codes]
         self._store(name, np.where(blank, np.nan, codes), [label], [None])
         self.require_present(name)
 
@@ -197,6 +206,8 @@ class Columns:
     def finish(self) -> None:
         """Remove the rows marked for dropping, and let go of the user's table."""
         self._data = None
+        while self._tabled:
+            self._refuse_placeholders(*self._tabled.popitem())
         self.length = max(self.length, 1) - len(self.dropped)
         if self.length == 0:
             raise ValueError(" ".join(["No rows are left.", *self.notes]))
@@ -224,6 +235,16 @@ class Columns:
                 from astropy.units import Unit
 
                 self.units[name] = [u and Unit(u, parse_strict="silent") for u in units]
+
+    def _refuse_placeholders(self, name: str, blanks: bool) -> None:
+        array = self.arrays.get(name, np.zeros(()))
+        if array.ndim in (1, 2):
+            remedy = (
+                "Mask them with read_table(path, missing_values=...). If they are measurements, "
+                "give the column as a NumPy array"
+            )
+            valid = ~np.apply_along_axis(placeholders, 0, array)
+            self.require(name, valid, "must not hold placeholders", remedy, droppable=not blanks)
 
     def _units_for(self, name: str, like: str | None, own: list[Any]) -> list[Any] | None:
         """Return the units to convert to. Beside a value without any, the first error sets them."""

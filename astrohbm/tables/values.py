@@ -1,6 +1,7 @@
 """One column, in whatever container it came, as float64 with NaN for what is missing."""
 
 import difflib
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,6 +10,8 @@ import numpy as np
 BLANK = ("", "na", "n/a", "nan", "none", "null", "<na>", "-", "--", "...")
 WORDS = {"true": 1, "t": 1, "yes": 1, "y": 1, "false": 0, "f": 0, "no": 0, "n": 0}
 MAX_ROWS = 50_000_000
+_NINES = np.array([99, 99.9, 99.99, 99.999, 999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999])
+PLACEHOLDERS = np.concatenate([_NINES, -_NINES, [-9, -9.9, -9.99, -9.999]])
 
 
 def list_rows(rows: Iterable[Any], most: int = 8) -> str:
@@ -73,6 +76,11 @@ def as_text(value: Any, label: str) -> tuple[np.ndarray, np.ndarray]:
     return text, mask | np.isin(np.strings.lower(text), BLANK)
 
 
+def as_seen(name: str) -> str:
+    """Return one spelling for names that look alike: with no-break spaces, or split accents."""
+    return unicodedata.normalize("NFC", name).replace("\xa0", " ")
+
+
 def as_float(value: Any, label: str, flag: bool = False) -> np.ndarray:
     """Return a float64 copy. A `flag` may also be spelled true/false or yes/no."""
     array, mask = unmask(value, label)
@@ -95,3 +103,18 @@ def as_float(value: Any, label: str, flag: bool = False) -> np.ndarray:
             f"{list_rows(rows)}. Give plain numbers, and flag limits in a column of their own."
         )
     return out
+
+
+def placeholders(column: np.ndarray) -> np.ndarray:
+    """Mark values such as -99 that lie far beyond all the others, as those for "no data" do."""
+    found = np.zeros(len(column), bool)
+    for end in np.fmin.reduce(column), np.fmax.reduce(column):
+        if not np.isclose(end, PLACEHOLDERS, rtol=1e-6, atol=0).any():  # float32 rounds them
+            continue
+        rest = column[(np.abs(column) != abs(end)) & np.isfinite(column)]
+        # Among whole numbers, such as counts, 99 is as likely as its neighbours.
+        if len(rest) < 5 or (end > -99 and np.all(rest == np.round(rest))):
+            continue
+        if np.abs(rest - end).min() > np.ptp(np.quantile(rest, [0.1, 0.9])) > 0:
+            found |= column == end
+    return found
