@@ -4,6 +4,8 @@ import ast
 import re
 import runpy
 import shutil
+from importlib import import_module
+from inspect import ismodule
 
 from helpers import ROOT
 
@@ -53,3 +55,12 @@ def test_graphs_are_those_that_the_script_draws(tmp_path):
         for folder in (tmp_path, DOCS / "figures")
     )
     assert drawn and drawn == kept
+
+
+def test_the_api_page_opens_with_every_public_name():
+    rows = re.findall(r"^\| `(?:astrohbm|\.(\S+))`.*? \| (.*) \|$", page("api.md"), re.MULTILINE)
+    listed = {(module, name) for module, cell in rows for name in re.findall(r"`(\w+)`", cell)}
+    modules = {module: import_module(f"astrohbm.{module}".rstrip(".")) for module, _ in rows}
+    public = {(key, name): getattr(m, name) for key, m in modules.items() for name in m.__all__}
+    assert listed == {key for key, value in public.items() if callable(value)}
+    assert all(value in modules.values() for value in public.values() if ismodule(value))
