@@ -57,6 +57,19 @@ def test_slope_calibration(design):
     )
 
 
+def test_calibration_of_a_large_catalog_cut_on_y():
+    """A Gaussian parent narrows the prior on the mixture's shape, which must not bias its sd."""
+    fits = []
+    for seed in SEEDS[:30]:
+        parent = pairs(6000, seed)
+        kept = subset(parent, np.flatnonzero(parent["y"] > 0.5)[:3000])
+        fits.append(ahb.fit(zoo.Regression(**kept, y_selection=Threshold(0.5)), seed=seed))
+        assert fits[-1].converged, seed
+    truths = {"slope": LINE["slope"], "x_mean": 0.0, "x_sd": 1.0}
+    unbiased = [summarise(k, [fit[k] for fit in fits], true) for k, true in truths.items()]
+    assert all(unbiased)
+
+
 @pytest.mark.parametrize("background", ["none", "known", "measured"])
 def test_counts_calibration(background):
     fits = []

@@ -93,6 +93,8 @@ def test_a_format_1_fit_stays_uniform_when_it_is_saved_again(tmp_path):
 def test_unknown_populations_are_refused():
     with pytest.raises(ValueError, match="along= option.*uniform"):
         zoo.OrthogonalRegression(**pairs(9), along="flat")
+    with pytest.raises(TypeError, match="along"):
+        catalogs.Pairs(**pairs(9)).orthogonal(populations.Line(0, 1), 1)
     with pytest.raises(TypeError, match="one Normal"):
         catalogs.Pairs(**pairs(9)).orthogonal(populations.Line(0, 1), 1, dist.Uniform(0, 1))
 

@@ -378,6 +378,32 @@ def test_an_efficiency_that_ignores_the_noise_draws_a_warning():
     assert "efficiency" not in str(right.warnings)
 
 
+def test_objects_that_the_efficiency_rules_out_fail_the_verdict():
+    values = 1 + 9 * np.random.default_rng(0).random(200)
+    model = zoo.Population(
+        catalogs.Exact(values), pop.PowerLaw(1, 10), Efficiency([3, 6, 10], [1, 1])
+    )
+    with pytest.warns(ahb.ConvergenceWarning, match=f"{np.mean(values < 3):.1%} of the objects"):
+        assert not ahb.fit(model, seed=0).converged
+
+
+@pytest.mark.parametrize("err", [(0.01, 0.05), (0.5, 2)])
+def test_a_compressed_histogram_has_the_likelihood_of_the_whole(err):
+    rng, edges = np.random.default_rng(0), np.geomspace(1, 20, 9)
+    err = rng.uniform(*err, 20_000)
+    true = np.exp(rng.uniform(0, np.log(20), len(err)))
+    value, law = rng.normal(true, err), pop.Histogram(edges)
+    survey = catalogs.Survey(catalogs.Gaussian(value, err), population=law)
+    assert len(survey.summed[0].subsets[0].rows) < len(err) / 2
+    below = ndtr((edges[:, None] - value) / err)
+    in_bins = np.diff(below, axis=0) / np.diff(edges)[:, None]
+    total = jax.jit(lambda s, f: s.marginal(law.bind({"fractions": f})).log_prob_sum(s.observed))
+    for fractions in rng.dirichlet(np.full(8, 300), 3):  # several posterior sd from the truth
+        assert total(survey, fractions) == pytest.approx(
+            np.log(fractions @ in_bins).sum(), abs=0.05
+        )
+
+
 def test_a_compressed_survey_has_the_likelihood_of_the_whole_across_the_posterior():
     _, flux, err, _ = flux_limited(50_000, err=(0.5, 2))
     survey = catalogs.Survey(catalogs.Gaussian(flux, err), Threshold(3 * err, err))

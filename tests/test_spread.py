@@ -19,7 +19,7 @@ from spread_jobs import JOBS, funnel
 
 import astrohbm as ahb
 from astrohbm import catalogs, populations, selection, zoo
-from astrohbm.inference import cache, program
+from astrohbm.inference import cache, devices, program
 
 SCRIPT = str(Path(__file__).with_name("spread_jobs.py"))
 
@@ -93,12 +93,15 @@ def test_three_devices_give_the_posterior_of_one(names, tmp_path):
 
 @pytest.mark.gpu
 @pytest.mark.skipif(jax.default_backend() != "gpu", reason="JAX has no GPU")
-def test_a_gpu_gives_the_posterior_of_a_cpu(tmp_path):
+@pytest.mark.parametrize(("least", "platform"), [(0, "gpu"), (np.inf, "cpu")])
+def test_a_gpu_gives_the_posterior_of_a_cpu(least, platform, tmp_path, monkeypatch):
+    monkeypatch.setattr(devices, "MIN_ACCELERATED", least)
+    monkeypatch.setattr(cache, "_compiled", type(cache._compiled)())
     names = ["regression", "template", "centred", "survey", "counts"]
     (on_cpu,) = results(tmp_path, [launch("devices", tmp_path, *names)])
     for name in names:
         arrays = assert_like_one_process(name, on_cpu[name]).program.data.arrays
-        assert all(device.platform == "gpu" for device in arrays[0].devices())
+        assert all(device.platform == platform for device in arrays[0].devices())
 
 
 def test_a_killed_fit_resumes_to_the_same_draws(tmp_path, monkeypatch):

@@ -271,3 +271,10 @@ def test_against_the_latent_model():
         ends = np.quantile(true, [0.1585, 0.8415], axis=0)
         error = (np.array([members[f"{name}_lo"], members[f"{name}_hi"]]) - ends) / true.std(axis=0)
         assert np.abs(error).max() < 0.25 and np.abs(error.mean()) < 0.03
+
+
+@pytest.mark.slow
+def test_photometric_redshifts_fail_the_verdict():
+    data = surveys.survey(150, 0)[0]
+    with pytest.warns(ahb.ConvergenceWarning, match="z_err is typically 5% of z"):
+        assert not ahb.fit(zoo.Supernovae(**data, z_err=0.05 * data["z"]), seed=0).converged

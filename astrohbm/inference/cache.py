@@ -104,19 +104,19 @@ def cost(code: Any) -> tuple[int, int]:
     return total, largest
 
 
-def compile_for(function: Callable[..., Any], *example: Any) -> Future[Any]:
+def compile_for(device: Any, function: Callable[..., Any], *example: Any) -> Future[Any]:
     """Trace `function` for arguments shaped like `example`, and compile it in the background."""
     _use_disk()
-    with TRACING:
+    with TRACING, jax.default_device(device):
         lowered = jax.jit(function).lower(*example)
     compiler = ThreadPoolExecutor(1)
-    future = compiler.submit(_compile, lowered)
+    future = compiler.submit(_compile, lowered, device.platform)
     compiler.shutdown(wait=False)
     return future
 
 
-def _compile(lowered: Any) -> Any:
-    if jax.default_backend() != "cpu":
+def _compile(lowered: Any, platform: str) -> Any:
+    if platform != "cpu":
         return lowered.compile()
     try:
         compiled = lowered.compile(CPU_OPTIONS)

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -47,7 +46,7 @@ class Chains:
             schedule[1:, 2] = accept
         tail = np.concatenate([np.zeros(size), [UNKNOWN, np.log(step)]])
         states = [np.concatenate([w, tail]) for w in whitening.invert(self.points)]
-        tuning = jax.device_put((whitening, target.centring))
+        tuning = target.program.data.beside((whitening, target.centring))
         example = (states[0], np.zeros((self._batch, PLAN + size)), 0, *tuning)
         kernel = target.program.compiled(self.transition, self._loop, *example)
         first = max(2, min(128, 400_000 // max(target.program.data_size, size)))

@@ -98,13 +98,14 @@ class Program:
         if like is not None and like._layout == self._layout:
             self.key, self.sites = like.key, like.sites
             self.work, self.width = like.work, like.width
-            return
-        try:
-            self._identify()
-        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
-            # The program applies NumPy or `if` to its data, which must then be constants.
-            self._inputs, self.data = [], placement([])
-            self._identify()
+        else:
+            try:
+                self._identify()
+            except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
+                # The program applies NumPy or `if` to its data, which must then be constants.
+                self._inputs, self.data = [], placement([])
+                self._identify()
+        self.data.put(self.work)
 
     @functools.cached_property
     def digest(self) -> bytes:
@@ -119,9 +120,8 @@ class Program:
         """
         leaves, structure = jax.tree.flatten(example)
         key = (self.key, name, structure, tuple(np.shape(leaf) for leaf in leaves))
-        executable = remembered(
-            key, lambda: compile_for(self.traceable(build), self.data.arrays, *example)
-        )
+        device, inputs = self.data.devices[0], (self.data.arrays, *example)
+        executable = remembered(key, lambda: compile_for(device, self.traceable(build), *inputs))
         return lambda *arguments: self.data.call(executable.result(), *arguments)
 
     def traceable(self, build: Callable[..., Any]) -> Callable[..., Any]:

@@ -61,7 +61,7 @@ class SinglePlacement(Placement):
 
         return run
 
-    def _backend(self) -> None:
+    def _backend(self, work: float) -> None:
         return None
 
     def _put(self, arrays: list[Any]) -> Any:

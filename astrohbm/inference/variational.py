@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 
 from .cache import compile_for, remembered
@@ -70,5 +71,6 @@ def _adam(like: np.ndarray) -> tuple[Any, Any]:
 
     adam = optax.scale_by_adam(b2=0.95)  # a short memory, since the first gradients can be huge
     state = optax.ScaleByAdamState(np.zeros((), np.int32), 0 * like, 0 * like)
-    update = remembered(("adam", like.shape), lambda: compile_for(adam.update, like, state))
+    host = jax.local_devices(backend="cpu")[0]
+    update = remembered(("adam", like.shape), lambda: compile_for(host, adam.update, like, state))
     return state, update.result()
