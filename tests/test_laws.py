@@ -352,15 +352,3 @@ def test_a_threshold_can_be_replaced_inside_a_program_that_holds_its_survey_as_a
 
     moved, expected, finite = totals(3.0, -2.0)
     assert moved == pytest.approx(float(expected), abs=1e-9) and np.isfinite(finite)
-
-
-def test_a_custom_law_may_be_zero_over_part_of_its_range():
-    def log_intensity(x, edge):
-        return jnp.log(jnp.maximum(x - edge, 0))
-
-    def at(x, edge):
-        return pop.Custom(log_intensity, 0, 3, breaks=["edge"], edge=edge).log_prob(x)
-
-    found = jax.jit(jax.value_and_grad(at, 1))
-    np.testing.assert_allclose(found(2.5, 1.0), [np.log(0.75), 1 - 1 / 1.5])
-    assert found(0.5, 1.0) == (-np.inf, 0)

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from ..tables import unknown
 from .law import MAX_DIMENSIONS, Default, Extent, Law
@@ -22,8 +22,7 @@ class Custom(Law):
     Parameters
     ----------
     log_intensity : callable
-        Written with `jax.numpy`. It takes one array per dimension, and they broadcast. It may
-        be −∞ where there are no objects.
+        Written with `jax.numpy`. It takes one array per dimension, and they broadcast.
     low, high : float, or one per dimension
         Finite bounds.
     breaks : sequence, or one sequence per dimension, optional
@@ -75,19 +74,6 @@ class Custom(Law):
 
     def log_shape(self, x: Sequence[Array]) -> Array:
         parameters = {k: v for k, v in self.values.items() if k not in ("low", "high")}
-        # One point at ln 0 would make every gradient NaN, so such points move to the highest one.
-        plain = self._evaluated(*lax.stop_gradient((x, parameters)))
-        empty = plain == -jnp.inf
-        if not empty.size:
-            return plain
-        top = jnp.unravel_index(jnp.argmax(plain), plain.shape)
-        moved = [jnp.where(empty, jnp.broadcast_to(own, plain.shape)[top], own) for own in x]
-        held = jax.tree.map(
-            lambda v: jnp.where(empty.all(), lax.stop_gradient(v), v), (moved, parameters)
-        )
-        return jnp.where(empty, -jnp.inf, self._evaluated(*held))
-
-    def _evaluated(self, x: Sequence[Array], parameters: dict[str, Any]) -> Array:
         try:
             found = self.log_intensity(*x, **parameters)
         except jax.errors.JAXTypeError as error:
