@@ -80,7 +80,8 @@ class Chains:
         if np.all(out[:, -1, 0] == -UNKNOWN):
             raise ValueError(
                 "The gradient of the log density is not finite. Look for sqrt, log, a power or a "
-                "division at zero, also in the unused branch of a jnp.where."
+                "division at zero, also in the unused branch of a jnp.where. Give the "
+                "argument a floor, as in jnp.log(jnp.maximum(value, 1e-30))."
             )
         points, log_jacobian = whitening.apply(out[..., len(STATS) :], np)
         self.points = points[:, -1]
