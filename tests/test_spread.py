@@ -1,5 +1,6 @@
 """One fit over several devices or processes, resumed after a kill; and many fits as a batch."""
 
+import collections
 import os
 import pickle
 import signal
@@ -96,7 +97,7 @@ def test_three_devices_give_the_posterior_of_one(names, tmp_path):
 @pytest.mark.parametrize(("least", "platform"), [(0, "gpu"), (np.inf, "cpu")])
 def test_a_gpu_gives_the_posterior_of_a_cpu(least, platform, tmp_path, monkeypatch):
     monkeypatch.setattr(devices, "MIN_ACCELERATED", least)
-    monkeypatch.setattr(cache, "_compiled", type(cache._compiled)())
+    monkeypatch.setattr(cache, "_compiled", collections.OrderedDict())
     names = ["regression", "template", "centred", "survey", "counts"]
     (on_cpu,) = results(tmp_path, [launch("devices", tmp_path, *names)])
     for name in names:
