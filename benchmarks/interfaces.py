@@ -30,7 +30,7 @@ SIZES = dict.fromkeys(
     ],
     (100, 10_000, 1_000_000),
 )
-SIZES |= dict.fromkeys(["power law", "richness", "CorrelatedRegression"], (100, 1000))
+SIZES |= dict.fromkeys(["power law", "richness", "CorrelatedRegression", "BAO"], (100, 1000))
 
 
 def candle_job(name, size):
@@ -41,6 +41,10 @@ def candle_job(name, size):
     rng, grid = np.random.default_rng(size), np.geomspace(0.01, 1.3, 2000)
     z, err = rng.uniform(0.02, 1.2, size), rng.uniform(0.12, 0.2, size)
     mu = rng.normal(np.interp(z, grid, FlatLambdaCDM(70, 0.3).distmod(grid).value), err)
+    if name == "BAO":
+        value = FlatLambdaCDM(70, 0.3).comoving_distance(z).value / 147 * rng.normal(1, 0.02, size)
+        options = {"kind": ["DM"] * size, "cov": np.diag(0.02 * value) ** 2}
+        return {"z": z, "value": value}, zoo.BAO, options
     if name == "HubbleDiagram":
         return {"z": z, "mu": mu, "mu_err": err}, zoo.HubbleDiagram, {}
     x1, c = rng.normal(0, [[1], [0.08]], (2, size))
@@ -87,7 +91,7 @@ def job(name, size):
     rng = np.random.default_rng(size)
     if name.startswith("Po"):
         return population_job(name, size)
-    if name in ("HubbleDiagram", "Supernovae"):
+    if name in ("HubbleDiagram", "Supernovae", "BAO"):
         return candle_job(name, size)
     if name == "Candidates":
         background, flux = (
