@@ -122,7 +122,7 @@ def test_the_file_is_an_arviz_tree_with_a_json_record(fit, tmp_path):
     with xr.open_datatree(tmp_path / "fit.nc") as tree:
         np.testing.assert_array_equal(tree["posterior"]["slope"].values.ravel(), fit["slope"])
         record = json.loads(tree.attrs["astrohbm"])
-        assert tree.attrs["astrohbm_format"] == 2
+        assert tree.attrs["astrohbm_format"] == 3
     assert record["seed"] == 0 and record["versions"]["numpyro"] == numpyro.__version__
     assert record["model"]["class"] == "Regression" and record["account"]["priors"] == fit.priors
 
