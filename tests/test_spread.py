@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import textwrap
 import time
 from pathlib import Path
 
@@ -15,7 +16,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
-from helpers import flux_limited
+from helpers import flux_limited, run_python
 from spread_jobs import JOBS, funnel
 
 import astrohbm as ahb
@@ -90,6 +91,23 @@ def test_three_devices_give_the_posterior_of_one(names, tmp_path):
     for name in names:
         assert found[name]["devices"] == 3
         assert_like_one_process(name, found[name])
+
+
+@pytest.mark.slow
+def test_a_small_program_stays_on_the_host_when_another_device_is_the_default():
+    """A second CPU device stands for the accelerator."""
+    code = """
+        import jax
+        jax.config.update("jax_num_cpu_devices", 2)
+        jax.config.update("jax_default_device", jax.devices()[1])
+        import astrohbm as ahb, numpyro, numpyro.distributions as dist
+        x = jax.numpy.arange(20.0)
+        fit = ahb.fit(ahb.zoo.Regression(x, x + jax.numpy.sin(x), y_err=0.3), seed=0)
+        no_data = lambda: numpyro.sample("a", dist.Gamma(2.0))
+        others = [ahb.fit(no_data, seed=0, method="nuts"), fit.check(), fit.members()]
+        print(fit.converged, others[0].converged, fit.program.data.arrays[0].device.id)
+    """
+    assert run_python(textwrap.dedent(code)) == "True True 0\n"
 
 
 @pytest.mark.gpu
