@@ -108,7 +108,11 @@ class Fit:
     @property
     def monte_carlo_variance(self) -> float:
         """The variance of ln L that finite samples and injections cause. It must be under 1."""
-        return sum(integration.noise(self.program, self.run).values(), 0.0)
+        return sum(self.noise.values(), 0.0)
+
+    @functools.cached_property
+    def noise(self) -> dict[str, float]:
+        return integration.noise(self.program, self.run)
 
     @property
     def priors(self) -> dict[str, str]:
@@ -278,7 +282,7 @@ class Fit:
             columns |= dict.fromkeys(["sd", "lo", "hi"], np.full(len(rows), np.nan))
         diagnostics = self.run.diagnostics
         columns |= {name: getattr(diagnostics, name) for name in ("ess_bulk", "ess_tail", "r_hat")}
-        return diagnostics.labels, columns
+        return card.numbered_labels(self), columns
 
     @functools.cached_property
     def account(self) -> Account:
