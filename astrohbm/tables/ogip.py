@@ -166,7 +166,8 @@ def _read_pha(path: Path, row: int | None, shared: bool = False) -> Pha:
 def _whole(pha: Pha, rows: np.ndarray, remedy: str) -> np.ndarray:
     """Return counts, which a rate in single precision gives only to its rounding."""
     counts = pha.counts[rows]
-    wrong = np.abs(counts - counts.round()) > 2e-5 * np.abs(counts)
+    with np.errstate(invalid="ignore"):  # the catalog names those that are not finite
+        wrong = np.abs(counts - counts.round()) > 2e-5 * np.abs(counts)
     if wrong.any():
         raise ValueError(
             f"{pha.table.path} does not hold whole counts: channel {pha.channel[rows][wrong][0]:g} "

@@ -39,6 +39,8 @@ class Extension(NamedTuple):
         return np.asarray(self.columns[name])
 
     def numbers(self, name: str, values: Any, finite: bool = True) -> np.ndarray:
+        if isinstance(values, bool):
+            raise ValueError(f"{name} in {self.path} is {values}, not a number.")
         try:
             values = np.atleast_1d(np.asarray(values, float))
         except (TypeError, ValueError):
@@ -161,6 +163,10 @@ def _read_rmf(path: Path) -> Response:
     bounds = extensions(path, "EBOUNDS")[0]
     channel, rows = bounds.channels()
     edges = np.sort([bounds.scaled(name, "keV")[rows] for name in ("E_MIN", "E_MAX")], axis=0)
+    # A gain's offset can put the lowest channels below zero, but no others.
+    lowest = edges[1][edges[0] > 0].min(initial=np.inf)
+    for stray in channel[(edges[0] < 0) & (edges[1] >= lowest)]:
+        raise ValueError(f"EBOUNDS in {path} gives channel {stray:g} a negative energy.")
     tables = extensions(path, "MATRIX", "SPECRESP MATRIX")
     low, high, _ = _energies(tables[0])
     matrix, notes = sparse.csr_array((len(channel), len(low))), list[str]()
