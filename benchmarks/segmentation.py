@@ -1,6 +1,7 @@
 """`zoo.Segmentation` beside astropy's Bayesian blocks and a Gibbs sampler. It prints Markdown rows.
 
-    python benchmarks/segmentation.py speed COUP_var.tab.gz | bright | accuracy | sizes
+    python benchmarks/segmentation.py speed COUP_var.tab.gz | bands COUP_var.tab.gz
+    python benchmarks/segmentation.py bright | accuracy | sizes
 
 `speed` times each fit as the first of a new process, after imports and with no compilation cache.
 The Gibbs sampler is NumPyro's, on our bins and priors, with the segments' rates in closed form.
@@ -153,22 +154,36 @@ def accuracy(runs=8, bins=200):
 
 
 def sizes(*shapes):
-    """Print the seconds of each call, for shapes such as 200x2."""
-    import astrohbm as ahb
+    """Time simulated counts, in shapes such as 200x2."""
+    from astrohbm import zoo
 
     for shape in shapes or ("5000x1", "200x2", "100x4"):
         bins, bands = map(int, shape.split("x"))
-        counts, clock = simulate(0, bins, bands, 20, bins / 10)[0], [time.perf_counter()]
-        fit = ahb.fit(ahb.zoo.Segmentation(counts), seed=0)
-        clock.append(time.perf_counter())
-        for call in fit.members, fit.check:
-            call()
-            clock.append(time.perf_counter())
-        cells = " | ".join(f"{seconds:.1f}" for seconds in np.diff(clock))
-        print(f"| {bins:,} | {bands} | {cells} |", fit.method, fit.converged, fit.level, flush=True)
+        timed(zoo.Segmentation, simulate(0, bins, bands, 20, bins / 10)[0])
+
+
+def bands(path, *sources):
+    """Time COUP's photons, split at 2 keV."""
+    from astrohbm import zoo
+
+    for source in sources or (551, 554):
+        photons = coup(path, source)
+        timed(zoo.Segmentation.from_arrivals, photons["Time"], band=photons["Ener"] > 2)
+
+
+def timed(build, *args, **kwargs):
+    """Print the CPU seconds of `fit`, with the model's construction, and of `members`."""
+    import astrohbm as ahb
+
+    start = time.process_time()
+    fit = ahb.fit(build(*args, **kwargs), seed=0)
+    fitted, catalog = time.process_time(), fit.model.catalog
+    fit.members()
+    seconds = f"{fitted - start:.1f} s | {time.process_time() - fitted:.1f} s"
+    details = fit.method, fit.converged, fit.level, catalog.knots.shape
+    print(f"| {len(catalog):,} | {catalog.bands} | {seconds} |", *details, flush=True)
 
 
 if __name__ == "__main__":
-    {"speed": speed, "one": one, "bright": bright, "accuracy": accuracy, "sizes": sizes}[
-        sys.argv[1]
-    ](*sys.argv[2:])
+    jobs = {job.__name__: job for job in (speed, one, bands, bright, accuracy, sizes)}
+    jobs[sys.argv[1]](*sys.argv[2:])

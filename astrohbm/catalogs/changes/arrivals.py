@@ -90,7 +90,8 @@ def binned(photons: Photons) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
                 "shorter stretch, or count them in bins of your own."
             )
     # Filling up to a common size costs little, and lets other sources reuse the compiled code.
-    spare = np.argsort(start - stop, kind="stable")[: rate_grid.bucket(len(start)) - len(start)]
+    size = rate_grid.bucket(len(start), len(start), bands)
+    spare = np.argsort(start - stop, kind="stable")[: size - len(start)]
     coarse = np.isin(np.arange(len(start)), spare) & (stop - start > finest)
     start, stop = _halved(start, stop, coarse, stamps, tick)
     return start, stop, np.stack([_counts(times, start) for times, _ in series], axis=1)

@@ -16,6 +16,7 @@ from .segmented import Segmented
 MAX_BINS = 50_000
 POSITIVE = (dist.constraints.positive, dist.constraints.nonnegative)
 MAX_TERMS = 2**24  # bins × bands × nodes, and × (1 + groups)
+MEMBER_TERMS, MIN_MEMBER_DRAWS = 2**23, 48  # draws × those terms, and draws
 
 
 class CountSeries(Catalog):
@@ -223,6 +224,9 @@ class CountSeries(Catalog):
             self.groups = pilots.groups_seen(likelihood, self.lapse) if self.bands > 2 else ()
             self._require_room(self.groups)
         self.plans = pilots.plans(likelihood, self.lapse, self.groups) if self.bands > 1 else None
+        if self.bands > 1:
+            terms = len(self) * self.knots.size * (1 + len(self.groups))
+            self.member_draws = max(MEMBER_TERMS // terms, MIN_MEMBER_DRAWS)
 
     def _require_room(self, groups: pilots.Groups) -> None:
         if len(self) * (each := self.knots.size * (1 + len(groups))) > MAX_TERMS:

@@ -17,11 +17,12 @@ WIDEST = 0.45  # in ln rate, among the rates that the data allow; it resolves th
 BELOW, ABOVE = 200.0, 5.0  # how far the nodes go on, in ln rate
 SMOOTHING, TAPS = 1.3, 8  # in knots
 MAX_NODES = 8192
+LONG = 128  # bins of several bands, beyond which sampling costs more than compiling
 
 
-def bucket(size: int) -> int:
-    """Round up to one of two sizes an octave, so that new data seldom compile."""
-    step = 2 ** max(int(np.log2(size)) - 1, 0)
+def bucket(size: int, bins: int, bands: int) -> int:
+    """Round up to one of two sizes an octave, so that new data seldom compile; or of 16."""
+    step = 2 ** max(int(np.log2(size)) - (4 if bands > 1 and bins > LONG else 1), 0)
     return -(-size // step) * step
 
 
@@ -31,7 +32,7 @@ def knots(
     """Return ln rate at each band's knots, of shape (band, knot), for bins in order of time."""
     bands = [_march(*band) for band in zip(counts.T, exposure.T, background.T, strict=True)]
     most = max(map(len, bands))
-    size = max(bucket(most), least)
+    size = max(bucket(most, *counts.shape), least)
     return np.array(
         [np.interp(np.linspace(0, len(x) - 1, size), np.arange(len(x)), x) for x in bands]
     )
