@@ -1,5 +1,7 @@
 """X-ray spectra against independent calculations, simulations and two Chandra sources."""
 
+import re
+
 import jax
 import numpy as np
 import numpyro.distributions as dist
@@ -52,6 +54,20 @@ def test_the_exact_sum_and_its_gradient_hold_in_the_tails():
         np.testing.assert_allclose(slopes[i] * parameters[i], expected, 1e-5, 1e-5)
 
 
+@slow
+def test_the_exact_sum_is_the_same_in_runs_of_channels():
+    rng = np.random.default_rng(0)
+    n, inputs = 1.0 * rng.poisson(np.linspace(0, 40, 1500)), rng.gamma(2, 1, (3, 1500))
+
+    @jax.jit
+    def both(n, inputs):
+        slopes = jax.grad(lambda inputs: log_moment(n, *inputs).sum())(inputs)
+        return jax.numpy.vstack([log_moment(n, *inputs), slopes])
+
+    halves = [both(n[half], inputs[:, half]) for half in (slice(750), slice(750, None))]
+    np.testing.assert_allclose(both(n, inputs), np.hstack(halves), 1e-10, 1e-12)
+
+
 @pytest.mark.parametrize("brightness", [1, pytest.param(300, marks=slow)])
 def test_the_likelihood_is_that_of_latent_backgrounds(brightness):
     source = brightness * 1e-4 * folded(FINE, power_law(1.6, 0.8, 0.5))
@@ -79,6 +95,19 @@ def test_the_likelihood_is_that_of_latent_backgrounds(brightness):
         joint = stats.poisson.pmf(n, fine[i] + b) * stats.poisson.pmf(off, 5 * b)
         expected = np.trapezoid(joint * stats.gamma.pdf(b, 3, scale=means[i] / 3), b)
         assert terms[i] == pytest.approx(np.log(expected), abs=1e-5)
+
+
+def test_each_thinned_response_nears_the_whole_in_any_order_of_channels():
+    ccd, rows = instrument(2400, 1200), np.random.default_rng(0).permutation(2400)
+    ccd["response"][[0, 700]] = 0
+    shuffled = {name: ccd[name][rows] for name in ("response", "channel_lo", "channel_hi")}
+    copies = catalogs.XrayCounts(np.zeros(2400), **ccd | shuffled).copies
+    assert [len(copy.values) for copy in copies] == [768, 1536, 2400]
+    rate = rates(ccd, power_law(1.0, 2.0), 4)
+    exact = ccd["response"][rows] @ rate
+    found = jax.jit(lambda copies: [copy.fold(rate, 2400) for copy in copies])(copies)
+    errors = np.abs(np.array(found) - exact).sum(axis=1) / exact.sum()
+    assert np.all(errors < [1e-3, errors[0] / 3, 1e-12]), errors
 
 
 def test_absorption_is_the_average_of_the_published_fit():
@@ -298,12 +327,16 @@ def test_intervals_cover_at_thirty_counts(background, ratio, nH, runs):
         truth |= {} if nH else {"nH": column}
         ranks.append([np.mean(fit[name] < value) for name, value in truth.items()])
         pulls.append([(np.median(fit[k]) - v) / fit[k].std() for k, v in truth.items()])
+        if not nH:  # its posterior spans decades, so the median of even an exact one is low
+            pulls[-1][-1] = np.median(np.log(fit["nH"] / column)) / np.log(fit["nH"]).std()
         failed += not fit.converged
+        assert not any("counts where the fit expects" in doubt for doubt in fit.warnings)
     for name, rank, pull in zip(truth, np.transpose(ranks), np.transpose(pulls), strict=True):
         held = [np.mean(np.abs(rank - 0.5) < prob / 2) for prob in (0.683, 0.95)]
         print(f"{name}: covers {held[0]:.2f}, {held[1]:.2f}; bias {pull.mean():.2f} sd; {failed=}")
     for rank in np.transpose(ranks):
         assert_covers(rank)
+    assert np.all(np.abs(np.mean(pulls, axis=0)) < 0.15 + 2 / np.sqrt(runs))
     assert failed <= runs / 20
 
 
@@ -330,9 +363,26 @@ def test_sherpas_own_statistic_gives_its_fit_of_3c273(real_data):
 def test_3c273(real_data):
     path = real_data / "xray_spectra/3c273/3c273.pi"
     fit = ahb.fit(zoo.XraySpectrum.from_ogip(path, band=(0.3, 6), priors={"nH": 0.07}), seed=0)
+    print(fit)
     assert fit.converged and not fit.warnings
     for name, value in ("photon_index", 2.1585), ("norm", 2.2484e-4):
         assert abs(fit[name].mean() - value) < fit[name].std() < 0.06 * value
+
+
+@slow
+def test_a_column_that_the_softest_counts_of_3c273_rule_out_is_named(real_data):
+    def fitted(low, **priors):
+        path = real_data / "xray_spectra/3c273/3c273.pi"
+        fit = ahb.fit(zoo.XraySpectrum.from_ogip(path, band=(low, 6), priors=priors), seed=0)
+        print(fit)
+        return fit
+
+    (warning,) = fitted(0.1, nH=0.07).warnings
+    assert re.match(r"From 0\.[12]\d* to 0\.[23]\d* keV there are", warning)
+    wide, narrow = fitted(0.1), fitted(0.3)
+    assert wide.converged and not wide.warnings and np.quantile(wide["nH"], 0.999) < 0.07
+    ours, theirs = wide["photon_index"], narrow["photon_index"]
+    assert abs(ours.mean() - theirs.mean()) < theirs.std()
 
 
 @slow
@@ -340,6 +390,7 @@ def test_cdfs_179(real_data):
     path = real_data / "xray_spectra/cdfs179/179.pi"
     model = zoo.XraySpectrum.from_ogip(path, band=(0.5, 8), redshift=0.605, galactic_nH=0.0088)
     fit = ahb.fit(model, seed=0)
+    print(fit)
     off = model.catalog.observed[:, 1].sum()
     assert fit.converged and fit["background"].mean() == pytest.approx(off / 32.4418, 0.01)
     assert 22 + np.log10(fit["nH"]).mean() == pytest.approx(22.292, abs=0.12)

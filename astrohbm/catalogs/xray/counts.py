@@ -23,6 +23,7 @@ KNOTS, MAX_KNOTS = 8, 100
 DISTINCT = 64
 WIDEST, MOST_PARTS = 0.01, 64  # energy bins are split until they are this narrow in ln E
 MAX_COUNTS = 1e9
+MEMBER_TERMS, MIN_MEMBER_DRAWS = 2**20, 64  # draws × channels, and draws
 
 Spectrum = Callable[[EnergyBins], Array]
 
@@ -121,9 +122,11 @@ class XrayCounts(Catalog):
         self.band_area = self.area * self.response.sum(axis=0)
         if not self.band_area.any():
             raise ValueError("The response is zero in every channel.")
-        self.copies = matrices.copies(self.response, self.bins, self.area)
         low, high = columns.full("channel_lo"), columns.full("channel_hi")
         self.energy, self.band = (low + high) / 2, (float(low.min()), float(high.max()))
+        self.copies = matrices.copies(self.response, self.bins, self.area, self.energy)
+        # With more, `members` could not keep the posteriors, and would redo them at every pass.
+        self.member_draws = max(MEMBER_TERMS >> len(low).bit_length(), MIN_MEMBER_DRAWS)
         self.known = None if background is None else columns.full("background")
         self.off_ratio = self.basis = self.log_width = self.knots = None
         observed = columns.full("counts")

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from .counts import Spectrum, XrayCounts
 
 MAX_SUMMED = 150  # counts in a channel, beyond which quadrature costs less than the exact sum
+RUN = 512  # channels that are summed together, if there are many
 
 
 class Folded(Marginal):
@@ -184,14 +185,22 @@ def _binomial_sums(n: Array, source: Array, shape: Array, scale: Array) -> tuple
     return n * jnp.log(unit) + jnp.log(total), *slopes
 
 
+def _in_runs(*arrays: Array) -> tuple[Array, ...]:
+    """Return `_binomial_sums`, with each run of channels summed only up to its own most counts."""
+    if (size := len(arrays[0])) <= 2 * RUN:
+        return _binomial_sums(*arrays)
+    runs = [jnp.pad(a, (0, -size % RUN), "edge").reshape(-1, RUN) for a in arrays]
+    return tuple(a.ravel()[:size] for a in lax.map(lambda run: _binomial_sums(*run), runs))
+
+
 @jax.custom_jvp
 def log_moment(n: Array, source: Array, shape: Array, scale: Array) -> Array:
     """Return ln E[(source + b)ⁿ] for b ~ Gamma(shape, scale), exactly."""
-    return _binomial_sums(n, source, shape, scale)[0]
+    return _in_runs(n, source, shape, scale)[0]
 
 
 @log_moment.defjvp
 def _log_moment_jvp(primals: Any, tangents: Any) -> tuple[Array, Any]:
     # The loop's length comes from the data, which reverse mode could not follow.
-    value, *slopes = _binomial_sums(*primals)
+    value, *slopes = _in_runs(*primals)
     return value, sum(slope * tangent for slope, tangent in zip(slopes, tangents[1:], strict=True))

@@ -1,4 +1,4 @@
-"""A response as matrices that are quick to multiply by: at fewer energies, and without zeros."""
+"""A response as matrices that are quick to multiply by: thinned, and without their zeros."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from jax import Array
 from .energy_bins import EnergyBins
 
 NODES = 384  # energies at which the coarsest copy of the response is held
+ROWS = 2  # channels at which a copy is held, for each of its energies
 COPIES = 4
 TILE = 32
 TILE_COST = 2  # of an element in a tile, over that of one in a dense matrix
@@ -27,11 +28,16 @@ class Tiles(NamedTuple):
 
 
 class Matrix(NamedTuple):
-    """A response. If it is thinned, each bin's photons are shared between two of its energies."""
+    """A response. If it is thinned, each bin's photons are shared between two of its energies.
+
+    Each channel's rate may likewise be a sum of two of its `rows`, with `weights`.
+    """
 
     values: Any  # dense, or `Tiles`
     index: Any = None
     share: Any = None
+    rows: Any = None
+    weights: Any = None
 
     def fold(self, rate: Array, channels: int) -> Array:
         """Return the rate in each channel, from that in each energy bin."""
@@ -41,6 +47,8 @@ class Matrix(NamedTuple):
             parts = jnp.stack([rate * (1 - self.share), rate * self.share], axis=-1)
             sums = jax.ops.segment_sum(parts, self.index, size, True)
             rate = sums[:, 0] + jnp.roll(sums[:, 1], 1)
+        if self.rows is not None:
+            return (self.weights * (self.values @ rate)[self.rows]).sum(axis=0)
         if not tiled:
             return self.values @ rate
         values, row, column = self.values
@@ -67,8 +75,8 @@ def checked(response: Any, shape: tuple[int, int]) -> Any:
     return response
 
 
-def copies(response: Any, bins: EnergyBins, area: np.ndarray) -> list[Matrix]:
-    """Return ever finer copies of a response, and then the whole of it.
+def copies(response: Any, bins: EnergyBins, area: np.ndarray, energy: np.ndarray) -> list[Matrix]:
+    """Return ever finer copies of a response whose channels lie at `energy`, and then all of it.
 
     Each is exact for a power law of index 2.
     """
@@ -89,8 +97,24 @@ def copies(response: Any, bins: EnergyBins, area: np.ndarray) -> list[Matrix]:
         # A narrow response gains little, and shows every edge that a thinned one would blur.
         if isinstance(whole, Tiles) and 4 * _cost(thinned) > _cost(whole):
             break
-        found.append(Matrix(thinned, index, share))
+        copy = Matrix(thinned, index, share)
+        if not isinstance(thinned, Tiles) and 1.5 * ROWS * size < len(energy):
+            copy = _with_fewer_rows(copy, ROWS * size, np.sqrt(energy), response @ weight)
+        found.append(copy)
     return [*found, Matrix(whole)]
+
+
+def _with_fewer_rows(matrix: Matrix, size: int, root: np.ndarray, usual: np.ndarray) -> Matrix:
+    """Keep `size` channels, and interpolate between them each rate over its `usual` value."""
+    live = np.flatnonzero(usual > 1e-100 * usual.max())
+    live = live[np.argsort(root[live], kind="stable")]
+    kept = live[np.searchsorted(root[live], np.linspace(*root[live[[0, -1]]], size))]
+    below = (np.searchsorted(root[kept], root, side="right") - 1).clip(0, size - 2)
+    rows = np.stack([below, below + 1])
+    low, high = root[kept][rows]
+    share = ((root - low) / np.maximum(high - low, 1e-100)).clip(0, 1)
+    weights = usual * np.stack([1 - share, share]) / usual[kept][rows]
+    return matrix._replace(values=matrix.values[kept], rows=rows, weights=weights)
 
 
 def _packed(matrix: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The fluxes and the figure of a fitted X-ray spectrum."""
+"""The fluxes, the worst residual and the figure of a fitted X-ray spectrum."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +24,8 @@ UNITS = {
     "photon_flux": "ph / (s cm2)",
     "luminosity": "erg / s",
 }
-PLOTTED_DRAWS = 256
+PLOTTED_DRAWS, BATCH = 256, 64
+FALSE_ALARM = 1e-3  # the most chance that a true model is said to miss some channels
 MOST_GROUPS = 60
 
 
@@ -71,20 +72,57 @@ def fluxes(model: "XraySpectrum", fit: Fit, bands: Any, prob: float, cosmology: 
     return table
 
 
+def misfit(model: "XraySpectrum", fit: Fit) -> list[str]:
+    """Name the run of channels whose counts are least likely, if chance cannot explain them."""
+    from scipy.special import betainc
+
+    catalog, order = model.catalog, np.argsort(model.catalog.energy)
+    source, _, shape, noise = np.moveaxis(_expected(fit, BATCH)[..., order], 1, 0)
+    counts = catalog.observed.reshape(len(catalog), -1)[order, 0]
+    lengths = 2 ** np.arange(len(catalog).bit_length())
+    firsts = [np.arange(0, len(catalog) - n + 1, max(n // 4, 1)) for n in lengths]
+    first = np.concatenate(firsts)
+    end = first + np.repeat(lengths, [len(row) for row in firsts])
+    n, mean, spread = (
+        np.add.reduceat(np.append(column, 0), np.column_stack([first, end]).ravel())[::2]
+        for column in (counts, (source + noise).mean(axis=0), (noise**2 / shape).mean(axis=0))
+    )
+    # A negative binomial has the variance that the uncertain backgrounds add.
+    size = np.clip(mean**2 / np.maximum(spread, 1e-300), 1e-300, 1e6 * mean)
+    excess = betainc(np.maximum(n, 1), size, mean / (size + mean))
+    chance = np.where(n > mean, excess, betainc(size, n + 1, size / (size + mean)))
+    if not 2 * len(first) * chance.min() < FALSE_ALARM:
+        return []
+    worst = np.lexsort((-np.abs(n - mean) / np.sqrt(mean + spread), chance))[0]
+    low, high = (catalog.columns.full(name)[order] for name in ("channel_lo", "channel_hi"))
+    return [
+        f"From {low[first[worst]]:.4g} to {high[end[worst] - 1]:.4g} keV there are {n[worst]:,.0f} "
+        f"counts where the fit expects {mean[worst]:,.1f}, and that pulls on every parameter. "
+        "Free a fixed one, add a component, or keep the band to where the response is calibrated."
+    ]
+
+
+def _expected(fit: Fit, count: int) -> np.ndarray:
+    """Return (draw, 4, channel): the source's counts, the background's, and its law given the off
+    counts, as a Gamma's shape and mean."""
+
+    def extract(trace: dict[str, Any]) -> Any:
+        block = innermost(trace["counts"]["fn"])
+        shape, mean = block.noise_law(trace["counts"]["value"])
+        noise = gamma_parameters(block.background)[1] if block.background else mean
+        return jnp.stack(jnp.broadcast_arrays(block.source(), noise, shape, mean))
+
+    draws = fit.run.subset(fit.run.spaced(count))
+    return fit.program.replay("xray_expected", extract, draws, BATCH)
+
+
 def plot(model: "XraySpectrum", fit: Fit, ax: "Axes", prob: float) -> None:
     """Draw the counts and the folded model, in groups that serve the eye alone."""
     from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
     from scipy.special import gammaincinv
 
-    def extract(trace: dict[str, Any]) -> Any:
-        block = innermost(trace["counts"]["fn"])
-        law = block.background
-        noise = gamma_parameters(law)[1] if law else block.noise_law(None)[1]
-        return jnp.stack(jnp.broadcast_arrays(block.source(), noise))
-
     catalog, levels = model.catalog, interval(prob)
-    draws = fit.run.subset(fit.run.spaced(PLOTTED_DRAWS))
-    expected = fit.program.replay("xray_plot", extract, draws, 64)
+    expected = _expected(fit, PLOTTED_DRAWS)[:, :2]
     order = np.argsort(catalog.energy)
     low, high = (catalog.columns.full(name)[order] for name in ("channel_lo", "channel_hi"))
     # Groups follow the model, since edges set by the counts would bias the points.

@@ -236,12 +236,13 @@ class XraySpectrum(Model):
         return dict.fromkeys(["line_energy", "line_width", "line_flux"], labels)
 
     def doubts(self, fit: Fit) -> list[str]:
-        if self.components.absorption != "wabs" or np.mean(fit["nH"] > COMPTON_THICK) < 0.1:
-            return []
-        return [
-            f"nH may exceed {COMPTON_THICK} × 10²² cm⁻², where Compton scattering matters and "
-            "photoelectric absorption alone gives the wrong column and norm."
-        ]
+        found = results.misfit(self, fit)
+        if self.components.absorption == "wabs" and np.mean(fit["nH"] > COMPTON_THICK) >= 0.1:
+            found.append(
+                f"nH may exceed {COMPTON_THICK} × 10²² cm⁻², where Compton scattering matters and "
+                "photoelectric absorption alone gives the wrong column and norm."
+            )
+        return found
 
     def plot(self, fit: Fit, ax: "Axes", prob: float) -> None:
         results.plot(self, fit, ax, prob)
