@@ -3,6 +3,7 @@
     python benchmarks/segmentation.py speed COUP_var.tab.gz | bands COUP_var.tab.gz
     python benchmarks/segmentation.py bright | accuracy | sizes
 
+Times are CPU seconds.
 `speed` times each fit as the first of a new process, after imports and with no compilation cache.
 The Gibbs sampler is NumPyro's, on our bins and priors, with the segments' rates in closed form.
 """
@@ -38,15 +39,15 @@ def simulate(seed, bins, bands, mean, changes):
 def ours(photons):
     import astrohbm as ahb
 
-    start = time.perf_counter()
+    start = time.process_time()
     fit = ahb.fit(ahb.zoo.Segmentation.from_arrivals(photons["Time"]), seed=0)
-    fitted = time.perf_counter()
+    fitted = time.process_time()
     members = fit.members()
     assert fit.converged
     return {
         "bins": len(members),
         "fit": fitted - start,
-        "members": time.perf_counter() - fitted,
+        "members": time.process_time() - fitted,
         "changes": members["change"].sum(),
         "constant": members.meta["constant"],
     }
@@ -55,9 +56,9 @@ def ours(photons):
 def blocks(photons):
     from astropy.stats import bayesian_blocks
 
-    start = time.perf_counter()
+    start = time.process_time()
     edges = bayesian_blocks(np.array(photons["Time"], float), fitness="events")
-    return {"fit": time.perf_counter() - start, "changes": len(edges) - 2}
+    return {"fit": time.process_time() - start, "changes": len(edges) - 2}
 
 
 def gibbs(photons):
@@ -86,12 +87,12 @@ def gibbs(photons):
         terms = gammaln(shape + n) - gammaln(shape) - (shape + n) * jnp.log(rate + e)
         numpyro.factor("counts", jnp.sum(terms + shape * jnp.log(rate)))
 
-    start = time.perf_counter()
+    start = time.process_time()
     kernel = DiscreteHMCGibbs(NUTS(model), modified=True)
     mcmc = MCMC(kernel, num_warmup=SWEEPS // 5, num_samples=SWEEPS, progress_bar=False)
     mcmc.run(jax.random.key(0))
     draws = jax.tree.map(np.asarray, mcmc.get_samples(group_by_chain=True))
-    seconds = time.perf_counter() - start
+    seconds = time.process_time() - start
     ess = min(effective_sample_size(np.log(draws[name])) for name in ours.priors)
     return {"fit": seconds, "ess": ess, "changes": draws["changed"].sum(axis=-1).mean()}
 
