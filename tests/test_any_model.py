@@ -23,6 +23,8 @@ def taken_apart(name):
     """Return a function that builds the example from columns, and its own columns."""
     model = EXAMPLES[name][0](0, slice(None))
     kind, given = type(model), {k: v for k, v in model.given().items() if k != "missing"}
+    if name == "XraySpectrum":  # it is stored in sparse parts, which have no rows to take
+        given["response"] = model.catalog.response.toarray()
     if name in ("Population", "PointProcess"):
         (survey,) = given.pop("catalog").values()
         whole, law = survey.arguments(), given["population"]
