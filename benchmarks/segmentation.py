@@ -1,7 +1,9 @@
 """`zoo.Segmentation` beside astropy's Bayesian blocks and a Gibbs sampler. It prints Markdown rows.
 
-    python benchmarks/segmentation.py speed COUP_var.tab.gz | bright | accuracy | sizes
+    python benchmarks/segmentation.py speed COUP_var.tab.gz | bands COUP_var.tab.gz
+    python benchmarks/segmentation.py bright | accuracy | sizes
 
+Times are CPU seconds.
 `speed` times each fit as the first of a new process, after imports and with no compilation cache.
 The Gibbs sampler is NumPyro's, on our bins and priors, with the segments' rates in closed form.
 """
@@ -37,15 +39,15 @@ def simulate(seed, bins, bands, mean, changes):
 def ours(photons):
     import astrohbm as ahb
 
-    start = time.perf_counter()
+    start = time.process_time()
     fit = ahb.fit(ahb.zoo.Segmentation.from_arrivals(photons["Time"]), seed=0)
-    fitted = time.perf_counter()
+    fitted = time.process_time()
     members = fit.members()
     assert fit.converged
     return {
         "bins": len(members),
         "fit": fitted - start,
-        "members": time.perf_counter() - fitted,
+        "members": time.process_time() - fitted,
         "changes": members["change"].sum(),
         "constant": members.meta["constant"],
     }
@@ -54,9 +56,9 @@ def ours(photons):
 def blocks(photons):
     from astropy.stats import bayesian_blocks
 
-    start = time.perf_counter()
+    start = time.process_time()
     edges = bayesian_blocks(np.array(photons["Time"], float), fitness="events")
-    return {"fit": time.perf_counter() - start, "changes": len(edges) - 2}
+    return {"fit": time.process_time() - start, "changes": len(edges) - 2}
 
 
 def gibbs(photons):
@@ -85,12 +87,12 @@ def gibbs(photons):
         terms = gammaln(shape + n) - gammaln(shape) - (shape + n) * jnp.log(rate + e)
         numpyro.factor("counts", jnp.sum(terms + shape * jnp.log(rate)))
 
-    start = time.perf_counter()
+    start = time.process_time()
     kernel = DiscreteHMCGibbs(NUTS(model), modified=True)
     mcmc = MCMC(kernel, num_warmup=SWEEPS // 5, num_samples=SWEEPS, progress_bar=False)
     mcmc.run(jax.random.key(0))
     draws = jax.tree.map(np.asarray, mcmc.get_samples(group_by_chain=True))
-    seconds = time.perf_counter() - start
+    seconds = time.process_time() - start
     ess = min(effective_sample_size(np.log(draws[name])) for name in ours.priors)
     return {"fit": seconds, "ess": ess, "changes": draws["changed"].sum(axis=-1).mean()}
 
@@ -153,22 +155,36 @@ def accuracy(runs=8, bins=200):
 
 
 def sizes(*shapes):
-    """Print the seconds of each call, for shapes such as 200x2."""
-    import astrohbm as ahb
+    """Time simulated counts, in shapes such as 200x2."""
+    from astrohbm import zoo
 
     for shape in shapes or ("5000x1", "200x2", "100x4"):
         bins, bands = map(int, shape.split("x"))
-        counts, clock = simulate(0, bins, bands, 20, bins / 10)[0], [time.perf_counter()]
-        fit = ahb.fit(ahb.zoo.Segmentation(counts), seed=0)
-        clock.append(time.perf_counter())
-        for call in fit.members, fit.check:
-            call()
-            clock.append(time.perf_counter())
-        cells = " | ".join(f"{seconds:.1f}" for seconds in np.diff(clock))
-        print(f"| {bins:,} | {bands} | {cells} |", fit.method, fit.converged, fit.level, flush=True)
+        timed(zoo.Segmentation, simulate(0, bins, bands, 20, bins / 10)[0])
+
+
+def bands(path, *sources):
+    """Time COUP's photons, split at 2 keV."""
+    from astrohbm import zoo
+
+    for source in sources or (551, 554):
+        photons = coup(path, source)
+        timed(zoo.Segmentation.from_arrivals, photons["Time"], band=photons["Ener"] > 2)
+
+
+def timed(build, *args, **kwargs):
+    """Print the CPU seconds of `fit`, with the model's construction, and of `members`."""
+    import astrohbm as ahb
+
+    start = time.process_time()
+    fit = ahb.fit(build(*args, **kwargs), seed=0)
+    fitted, catalog = time.process_time(), fit.model.catalog
+    fit.members()
+    seconds = f"{fitted - start:.1f} s | {time.process_time() - fitted:.1f} s"
+    details = fit.method, fit.converged, fit.level, catalog.knots.shape
+    print(f"| {len(catalog):,} | {catalog.bands} | {seconds} |", *details, flush=True)
 
 
 if __name__ == "__main__":
-    {"speed": speed, "one": one, "bright": bright, "accuracy": accuracy, "sizes": sizes}[
-        sys.argv[1]
-    ](*sys.argv[2:])
+    jobs = {job.__name__: job for job in (speed, one, bands, bright, accuracy, sizes)}
+    jobs[sys.argv[1]](*sys.argv[2:])
