@@ -1,5 +1,6 @@
 """`fit` on plain NumPyro programs whose answers are known."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -387,3 +388,14 @@ def test_ctrl_c_stops_a_long_fit():
 def test_importing_loads_no_heavy_library():
     heavy = "{'matplotlib', 'astropy', 'pandas', 'xarray', 'arviz_base', 'scipy.stats'}"
     assert run_python(f"import sys, astrohbm; print({heavy} & set(sys.modules))").strip() == "set()"
+
+
+def test_the_disk_cache_loses_its_oldest_entries(tmp_path, monkeypatch):
+    from astrohbm.inference import cache
+
+    for age, name in enumerate(["new-cache", "recent-cache", "old-cache", "notes"]):
+        (tmp_path / name).write_bytes(bytes(100))
+        os.utime(tmp_path / name, (1000 - age, 0))
+    monkeypatch.setattr(cache, "MAX_DISK_BYTES", 250)
+    cache._prune(tmp_path)
+    assert {path.name for path in tmp_path.iterdir()} == {"new-cache", "recent-cache", "notes"}

@@ -13,7 +13,7 @@ def test_every_private_name_is_our_own():
     texts = {p: p.read_text("utf-8") for p in paths if p.suffix in (".py", ".md", ".ipynb")}
     code = "\n".join(text for path, text in texts.items() if path.suffix == ".py")
     ours = NAMED_TUPLE | {path.stem for path in texts}
-    ours |= set(re.findall(r"(?:self\.|new\.|class |    def )(_\w+)", code))
+    ours |= set(re.findall(r"(?:self\.|new\.|class |def )(_\w+)", code))
     foreign = []
     for path, text in texts.items():
         used = set(re.findall(r"[\w)\]]\.(_[A-Za-z]\w*)(?<!_)\b", text)) - ours

@@ -1,5 +1,6 @@
 """Compiled code, kept in memory for refits and on disk for later processes."""
 
+import contextlib
 import functools
 import hashlib
 import os
@@ -145,7 +146,16 @@ def _use_disk() -> None:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)  # constants in code can be user data
     except OSError:
         return  # a read-only home costs speed only
+    _prune(path)  # JAX's own size limit would read every entry at each compilation
     jax.config.update("jax_compilation_cache_dir", str(path))
-    jax.config.update("jax_compilation_cache_max_size", MAX_DISK_BYTES)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
     compilation_cache.reset_cache()  # JAX decides at its first compilation, which may be past
+
+
+def _prune(folder: Path) -> None:
+    """Delete the entries that were used longest ago, down to the size limit."""
+    with contextlib.suppress(OSError):  # another process may be doing the same
+        entries, total = [e for e in os.scandir(folder) if e.name.endswith("-cache")], 0
+        for entry in sorted(entries, key=lambda entry: -entry.stat().st_atime):
+            if (total := total + entry.stat().st_size) > MAX_DISK_BYTES:
+                os.unlink(entry)
