@@ -1,7 +1,7 @@
 """A star cluster in its field: who belongs, how far it is, and how old."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import numpyro
@@ -106,7 +106,6 @@ class Cluster(Model):
         if isochrones is not None:
             parameters |= self._photometric(isochrones)
         self.set_priors(parameters, priors)
-        self._guess()
         components = int(np.count_nonzero(self.catalog.field.weight))
         self.notes = (
             f"The field is a mixture of {components} Gaussian{'s' * (components > 1)}, fitted "
@@ -115,8 +114,12 @@ class Cluster(Model):
         )
 
     def __call__(self) -> None:
-        hint = {"at_peak": self._searched()}
-        values = numpyro.handlers.infer_config(self.sample, lambda _: hint)()
+        def hints(site: dict[str, Any]) -> dict[str, Any]:
+            values = {name: earlier[name]["value"] for name in earlier}
+            return self.catalog.hints(site["name"], values) | {"at_peak": self._searched()}
+
+        with numpyro.handlers.trace() as earlier, numpyro.handlers.infer_config(config_fn=hints):
+            values = self.sample()
         distance, sequence = values["distance"], self.sequence(values)
         parallax = numpyro.deterministic("parallax", 1000 / distance + values["parallax_offset"])
         if sequence is not None:
@@ -130,11 +133,6 @@ class Cluster(Model):
         """Return the members' colour-magnitude diagram at one draw, if there is photometry."""
         grid = self.catalog.isochrones
         return grid and grid.sequence(**{name: values[name] for name in Sequence._fields[1:]})
-
-    def with_observed(self, observed: Mapping[str, np.ndarray]) -> Self:
-        new = super().with_observed(observed)
-        new._guess()
-        return new
 
     def units(self) -> dict[str, Any]:
         units = UNITS | {"pm_sd": UNITS["pmra"], "distance": "pc"}
@@ -226,9 +224,6 @@ class Cluster(Model):
         names = [name for name, axis in axes.items() if len(axis) > 1]
         names += ["distance", "extinction", "mag_offset", "colour_offset", "parallax_offset"]
         return all(isinstance(self.priors[name], Prior) for name in names)
-
-    def _guess(self) -> None:
-        self.guesses = {k: v for k, v in self.catalog.start.items() if k in self.priors}
 
 
 def _fixed_scale(family: str, *parameters: float) -> Prior:

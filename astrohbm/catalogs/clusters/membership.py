@@ -15,11 +15,9 @@ from ..members import NormalMixture
 from ..normal import Conditioned, Matrix, Vector, log_ndtr
 from ..replicas import Replica
 from .field import log_normal, sample_mixture
-from .sequence import Loci, Sequence, Stars
+from .sequence import GROUPS, Loci, Sequence, Stars
 
 NAMES = ("pmra", "pmdec", "parallax", "mag", "colour")
-REACH = 4.0  # σ in magnitude, that a star's window of segments must cover
-MARGIN = 0.4  # mag, by which the turn-off may be fainter than the first fit's
 BINARY_WIDTH = 0.55  # mag: over the scatter in colour, this gives enough mass ratios
 
 
@@ -33,37 +31,20 @@ class Backgrounds(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """The work of the mass integrals. Each level raises all of it.
+    """How many of the likeliest stars meet the isochrone, and at how many mass ratios.
 
-    Only the likeliest `candidates` are held against the isochrone. The `bright` among them meet
-    every segment. The others are on the main sequence, where a `window` of segments is enough.
+    Each level raises both.
     """
 
     candidates: int
-    bright: int
-    window: int
     ratios: int
 
     @classmethod
-    def choose(
-        cls, sequence: Sequence, stars: Stars, count: int, prob: Any, least: "Plan | None"
-    ) -> "Plan":
-        """`stars` are in order of their odds, and the first `count` could be members."""
-        mag, blue, red = np.asarray(jax.jit(Sequence.track)(sequence)[1])
-        stars = stars.widened(sequence.scatter)
-        sd = np.sqrt(np.quantile(stars.mag_variance[: max(count, 1)], 0.9))
-        nearby = (np.abs(mag[:, None] - mag) < REACH * sd).sum(axis=1)
-        # The main sequence ends at its bluest point, or where it first stops brightening.
-        turn = min(np.argmin(blue - red), np.argmax(np.append(np.diff(mag) > 0, True)))
-        edge = mag[turn:].max() + REACH * sd + MARGIN
-        bright = np.sum(stars.mag[:count] < edge)
-        used = (mag > edge) & (mag < stars.mag.max() + 0.5)
-        window = max(np.quantile(nearby[used], 0.8) if used.any() else 0, 2) + 1
+    def choose(cls, stars: Stars, count: int, prob: Any, least: "Plan | None") -> "Plan":
+        """`count` of the `stars` could be members, and `prob` is each one's chance."""
         narrow = np.sqrt(np.quantile(stars.colour_variance[prob >= 0.5 * prob.max()], 0.2))
         sizes = [
             len(prob) if count > 0.6 * len(prob) else min(_bucket(count, 32), len(prob)),
-            _bucket(bright, 16),
-            int(np.ceil(window)),
             min(_bucket(BINARY_WIDTH / narrow, 8), 48),
         ]
         return cls(*map(max, sizes, least or sizes))
@@ -114,10 +95,10 @@ class Membership(Marginal):
             found["prob_astrometry"] = jax.nn.sigmoid(self._log_astrometry(value) - field)
             on, off = self._photometry(value, backgrounds)
             on, off = prob * (on / (on + off)), prob * (off / (on + off))
-            masses = self._by_plan(Loci.masses, value, None)
-            found |= {"prob_stray": off, "prob_binary": on * (1 - masses[0, 0])}
             # Far from the sequence a mass means nothing; a constant one is cheap to summarise.
-            idle = np.array([1 / masses.shape[1], 0.0, 0.01])[:, None, None]
+            idle = np.array([1 / (GROUPS + 1), 0.0, 0.01])[:, None, None]
+            masses = self._by_plan(Loci.masses, value, jnp.tile(idle, (1, GROUPS + 1, len(on))))
+            found |= {"prob_stray": off, "prob_binary": on * (1 - masses[0, 0])}
             weight, mean, variance = jnp.where(on > 1e-10, masses, idle)
             mass = NormalMixture(weight, mean, variance, positive=True)
             found["mass"] = Conditional(mass, jnp.maximum(on, 1e-10))
@@ -196,20 +177,16 @@ class Membership(Marginal):
         assert self.sequence is not None
         density = self._by_plan(Loci.density, value, backgrounds.stray)
         stray = self.sequence.stray_fraction
-        return (1 - stray) * density + 1e-300, stray * backgrounds.stray
+        return (1 - stray) * density + 1e-25, stray * backgrounds.stray
 
     def _by_plan(self, integrate: Any, value: Array, others: Any) -> Array:
-        """Run a method of `Loci` on each star. Those that cannot be members may take `others`."""
+        """Run a method of `Loci` on each star. Those that cannot be members take `others`."""
         assert self.sequence is not None
-        catalog, loci = self.catalog, self._loci()
+        catalog = self.catalog
         stars = catalog.photometry(value).widened(self.sequence.scatter)
-        if value is not catalog.observed:  # the plan is for those stars alone
-            return integrate(loci, stars)
-        bright, window = catalog.plan.bright << self.level, catalog.plan.window + self.level**2
-        rows = catalog.rows[min(self.level, len(catalog.rows) - 1)]
-        parts = [integrate(loci, stars.take(rows[:bright]))]
-        if others is None:
-            rows, others = rows[:bright], integrate(loci, stars, window)
-        elif bright < len(rows):
-            parts.append(integrate(loci, stars.take(rows[bright:]), window))
-        return jnp.asarray(others).at[..., rows].set(jnp.hstack(parts), unique_indices=True)
+        if value is catalog.observed:
+            rows = catalog.rows[min(self.level, len(catalog.rows) - 1)]
+        else:  # the plan is for those stars alone
+            rows = jnp.argsort(stars.mag)
+        found = integrate(self._loci(), stars.take(rows))
+        return jnp.asarray(others).at[..., rows].set(found, unique_indices=True)

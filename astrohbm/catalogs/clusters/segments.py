@@ -1,28 +1,35 @@
-"""Gaussians along straight segments, in closed form."""
+"""Gaussians along straight segments, in closed form. It is accurate enough in float32."""
 
-import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
-from scipy.special import erfcx
+
+ROOT_HALF, ROOT_2PI = 0.5**0.5, 2.5066282746310002
+SHORTEST = 0.02  # σ; below this, differences between a segment's ends are lost to rounding
 
 
 def _geometry(x: Array, y: Array, dx: Array, dy: Array) -> tuple[Array, Array, Array]:
     """Return 1 / a segment's length, how far along it the origin lies, and its length."""
-    square = dx**2 + dy**2 + 1e-6
+    square = jnp.maximum(dx**2 + dy**2, SHORTEST**2)
     inverse = lax.rsqrt(square)
     return inverse, -(x * dx + y * dy) * inverse, square * inverse
+
+
+def _inside(centre: Array, length: Array) -> Array:
+    """Return the integral of exp(−z² / 2) along the segment."""
+    return ROOT_2PI / 2 * (lax.erf(ROOT_HALF * (length - centre)) + lax.erf(ROOT_HALF * centre))
 
 
 @jax.custom_jvp
 def mean_gaussian(x: Array, y: Array, dx: Array, dy: Array) -> Array:
     """Return the mean of exp(−r² / 2) from (x, y) to (x + dx, y + dy)."""
     inverse, centre, length = _geometry(x, y, dx, dy)
-    across = jnp.exp(-0.5 * (x**2 + y**2 - centre**2)) * inverse * np.sqrt(np.pi / 2)
-    return lax.optimization_barrier(across * (_central(length - centre) + _central(centre)))
+    # This is r² − centre², without its cancellation on long segments.
+    closest, lengthened = centre * inverse, jnp.maximum(SHORTEST**2 - dx**2 - dy**2, 0)
+    square = (x + closest * dx) ** 2 + (y + closest * dy) ** 2 + closest**2 * lengthened
+    return lax.optimization_barrier(jnp.exp(-0.5 * square) * inverse * _inside(centre, length))
 
 
 @mean_gaussian.defjvp
@@ -43,31 +50,10 @@ def _mean_gaussian_jvp(primals: Any, tangents: Any) -> tuple[Array, Any]:
     return mean, -sum(s * t for s, t in zip(slopes, tangents, strict=True))
 
 
-@functools.cache
-def _tail_series() -> np.ndarray:
-    """Return erfcx(z / √2) as a polynomial in (4 − z) / (4 + z), to 10⁻¹¹."""
-    series = np.polynomial.Chebyshev.interpolate(
-        lambda t: erfcx(4 * (1 - t) / (1 + t) / np.sqrt(2)), 12, domain=[-0.4, 1]
-    )
-    return series.convert(kind=np.polynomial.Polynomial).coef[::-1]
-
-
-@jax.custom_jvp
-def _central(z: Array) -> Array:
-    """Return erf(z / √2). XLA's own is not vectorised in float64, and would take most of a fit."""
-    t, total = 8 / (4 + jnp.abs(z)) - 1, 0.0
-    for coefficient in _tail_series():
-        total = total * t + coefficient
-    return jnp.sign(z) * (1 - total * jnp.exp(-0.5 * z * z))
-
-
-_central.defjvps(lambda dz, _, z: dz * np.sqrt(2 / np.pi) * jnp.exp(-0.5 * z * z))
-
-
 def mean_cdf(z: Array) -> Array:
     """Return the mean of Φ(z) along each segment."""
-    cdf = (1 + _central(z)) / 2
-    area, step = z * cdf + jnp.exp(-0.5 * z**2) / np.sqrt(2 * np.pi), jnp.diff(z)
+    cdf = (1 + lax.erf(ROOT_HALF * z)) / 2
+    area, step = z * cdf + jnp.exp(-0.5 * z**2) / ROOT_2PI, jnp.diff(z)
     level = jnp.abs(step) < 1e-4
     return jnp.where(level, cdf[:, 1:], jnp.diff(area) / jnp.where(level, 1.0, step))
 
@@ -76,8 +62,7 @@ def places(x: Array, y: Array, dx: Array, dy: Array) -> tuple[Array, Array]:
     """Return the mean and variance of the place on a segment, from 0 to 1, under that Gaussian."""
     _, centre, length = _geometry(x, y, dx, dy)
     low, high = -centre, length - centre
-    inside = np.sqrt(np.pi / 2) * jnp.abs(_central(high) - _central(low)) + 1e-15
-    inside = lax.optimization_barrier(inside)
+    inside = lax.optimization_barrier(jnp.abs(_inside(centre, length)) + 1e-9)
     a, b = lax.optimization_barrier([jnp.exp(-0.5 * z**2) / inside for z in (low, high)])
     variance = (1 + low * a - high * b - (a - b) ** 2) / length**2
     return jnp.clip((centre + a - b) / length, 0, 1), jnp.clip(variance, 1e-10, 1 / 12)

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 from scipy.special import roots_jacobi
 
-from . import segments
+from . import segments, sweep
 
 MASS_WIDTH = 0.677 * np.log(10)  # of the log-normal mass function in ln mass, as in BASE-9
 LAW_COLOURS = (-0.06, 2.5)  # within which the Gaia extinction law was fitted
@@ -48,6 +48,14 @@ class Sequence(NamedTuple):
         shift = 5 * jnp.log10(self.distance / 10) + self.mag_offset
         shift = shift + self.colour_offset * np.array([[0.0], [0.5], [-0.5]])
         return table[0], table[1:] + shift + a * ratio
+
+    def colour_at(self, centre: Any, width: Any) -> Array:
+        """Return the colour at one magnitude, of a line fitted to the main sequence about it."""
+        log_mass, (mag, blue, red) = self.track()
+        x, y = ((a[1:] + a[:-1]) / 2 for a in (mag - centre, blue - red))
+        weight = jnp.diff(log_mass) / (1 + (x / width) ** 2 / 8) ** 4
+        count, a, b, aa, ab = (weight * jnp.stack([x**0, x, y, x * x, x * y])).sum(axis=1)
+        return (b * aa - a * ab) / (count * aa - a * a + TINY)
 
     def loci(self, ratios: int, limit: Any, limit_err: Any) -> "Loci":
         """Return the curves of single stars and of binaries, for a catalog cut at `limit`."""
@@ -89,16 +97,17 @@ class Stars(NamedTuple):
             colour_variance=self.colour_variance + scatter**2,
         )
 
+    def grouped(self) -> tuple[Array, Array]:
+        """Return the groups of stars that `sweep` takes, and each star's peak density."""
+        slope = self.covariance / self.mag_variance
+        down = lax.rsqrt(self.mag_variance)
+        across = lax.rsqrt(self.colour_variance - slope * self.covariance)
+        rows = jnp.stack([self.mag, self.colour, down, across, slope * across / down], axis=-1)
+        padding = jnp.broadcast_to(lax.stop_gradient(rows[-1]), (-len(rows) % sweep.GROUP, 5))
+        return jnp.vstack([rows, padding]).reshape(-1, sweep.GROUP, 5), across * down / (2 * np.pi)
+
     def take(self, rows: Any) -> "Stars":
         return Stars(*(column[rows] for column in self))
-
-
-class Terms(NamedTuple):
-    """Each (curve, segment, star)'s share of the density, and the segment as that star sees it."""
-
-    density: Array
-    whitened: tuple[Array, ...]
-    segment: Any
 
 
 class Loci(NamedTuple):
@@ -109,58 +118,36 @@ class Loci(NamedTuple):
     colour: Array
     weight: Array
 
-    def terms(self, stars: Stars, window: int | None = None) -> Terms:
-        """Integrate along every segment, or the `window` of them about each star's magnitude."""
-        curves, count = self.weight.shape
-        if window is None or window >= count:
-            mag, colour, weight = (part[..., None] for part in self[1:])
-            segment: Any = np.arange(count)[:, None]
-        else:
-            rising = -lax.cummin(lax.stop_gradient(self.mag), axis=1)
-            middles = (rising[:, 1:] + rising[:, :-1]) / 2 if window % 2 == 0 else rising[:, 1:]
-            found = jax.vmap(_count_below, (0, None))(middles, -stars.mag)
-            first = jnp.clip(found - window // 2, 0, count - window)
-            # One row for each window makes one gather, and one scatter in the gradient.
-            rows = jnp.stack(
-                [
-                    part[:, i : i + count - window + 1]
-                    for part, size in zip(self[1:], (window + 1, window + 1, window), strict=True)
-                    for i in range(size)
-                ],
-                axis=-1,
-            )
-            taken = lax.optimization_barrier(rows[np.arange(curves)[:, None], first].mT)
-            mag, colour, weight = jnp.split(taken, [window + 1, 2 * window + 2], axis=1)
-            segment = first[:, None] + np.arange(window)[:, None]
+    def density(self, stars: Stars) -> Array:
+        """Return the density of each star's photometry. It is fastest in order of magnitude."""
+        grouped, scale = stars.grouped()
+        return jnp.maximum(sweep.density(self._table(), grouped).ravel()[: len(scale)], 0) * scale
 
-        lean = stars.covariance / stars.mag_variance
-        scales = lax.rsqrt(stars.mag_variance), lax.rsqrt(stars.colour_variance - lean * stars[4])
-        lean, *scales = lax.optimization_barrier((lean, *scales))
-        x = (mag - stars.mag) * scales[0]
-        y = (colour - stars.colour - lean * (mag - stars.mag)) * scales[1]
-        dx, dy, x, y = jnp.diff(x, axis=1), jnp.diff(y, axis=1), x[:, :-1], y[:, :-1]
-        density = weight * segments.mean_gaussian(x, y, dx, dy) * scales[0] * scales[1]
-        return Terms(density / (2 * np.pi), (x, y, dx, dy), segment)
-
-    def density(self, stars: Stars, window: int | None = None) -> Array:
-        return jnp.maximum(self.terms(stars, window).density.sum(axis=(0, 1)), 0.0)
-
-    def masses(self, stars: Stars, window: int | None = None) -> Array:
+    def masses(self, stars: Stars) -> Array:
         """Return the weight, mean and variance of log10 mass for single stars, and for binaries.
 
         The binaries are in `GROUPS` ranges of mass ratio, along the second axis.
         """
-        density, whitened, segment = self.terms(stars, window)
-        weight = lax.optimization_barrier(jnp.maximum(density, 0) + TINY)
-        place, spread = lax.optimization_barrier(segments.places(*whitened))
-        log_mass = self.log_mass / np.log(10)
-        step = jnp.diff(log_mass)[segment]
-        x = log_mass[segment] + step * place
-        sums = jnp.stack([(weight * v).sum(axis=1) for v in (1, x, x**2 + step**2 * spread)])
-        binaries = sums[:, 1:].reshape(3, GROUPS, -1, sums.shape[-1]).sum(axis=2)
-        share, mean, square = jnp.concatenate([sums[:, :1], binaries], axis=1)
+
+        def moments(batch: sweep.Batch) -> Array:
+            weight = jnp.maximum(batch.terms(), 0).astype(float)
+            place, spread = lax.optimization_barrier(segments.places(*batch.whitened()))
+            start, step = (column.astype(float) for column in batch.table[5:])
+            x = start + step * place
+            sums = jnp.stack([weight * v for v in (1, x, x**2 + step**2 * spread)])
+            binaries = sums[:, 1:].reshape(3, GROUPS, -1, *x.shape[1:]).sum(axis=2)
+            return jnp.concatenate([sums[:, :1], binaries], axis=1)
+
+        log_mass = jnp.broadcast_to(self.log_mass / np.log(10), self.mag.shape)
+        table = self._table(log_mass[:, :-1], jnp.diff(log_mass))
+        sums = sweep.total(moments, (GROUPS + 1, 3), table, stars.grouped()[0])
+        share, mean, square = sums.reshape(-1, GROUPS + 1, 3)[: len(stars.mag)].T + TINY
         variance = jnp.maximum(square / share - (mean / share) ** 2, 1e-12)
         return jnp.stack([share / share.sum(axis=0), mean / share, variance])
+
+    def _table(self, *extras: Array) -> Array:
+        starts, steps = [a[:, :-1] for a in self[1:3]], [jnp.diff(a) for a in self[1:3]]
+        return jnp.stack([*starts, *steps, self.weight, *extras], axis=-1)
 
     def sample(self, key: Array, stars: Stars, limit: Any) -> Array:
         """Draw a measured magnitude and colour with each star's errors; NaN if none passes."""

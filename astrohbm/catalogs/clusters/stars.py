@@ -1,7 +1,9 @@
 """A catalog of stars towards a cluster."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
+import jax
 import numpy as np
 from scipy.special import expit
 
@@ -59,7 +61,7 @@ class ClusterStars(Catalog):
 
     traced = (
         *("observed", "noise", "field", "stray", "depth", "limit_err", "isochrones"),
-        *("backgrounds", "rows", "start"),
+        *("backgrounds", "rows", "start", "pins"),
     )
     static = ("plan",)
     depth: Any
@@ -159,6 +161,22 @@ class ClusterStars(Catalog):
             raise ValueError("Give sequence= if the catalog has photometry, and not otherwise.")
         return Membership(self, fraction, (pmra, pmdec, parallax), (pm_sd, parallax_sd), sequence)
 
+    def hints(self, name: str, earlier: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the `infer=` of one of `zoo.Cluster`'s parameters, given the `earlier` ones.
+
+        A cluster is a needle in its priors, so a fit starts at `start`. The data fix only the sum
+        of each offset and its model's value, so the offsets are sampled as those sums.
+        """
+        found: dict[str, Any] = {"guess": self.start[name]}
+        if name == "parallax_offset":
+            found["pinned"] = self.start["parallax"] - 1000 / earlier["distance"], self.pins[0]
+        if name == "colour_offset":
+            values = self.start | dict(earlier)
+            sequence = Sequence(self.isochrones, *(values[n] for n in Sequence._fields[1:-1]))
+            *window, colour, err = self.pins[1:]
+            found["pinned"] = colour - sequence.colour_at(*window), err
+        return found
+
     def photometry(self, value: Any) -> Stars:
         return Stars(value[:, 3], value[:, 4], self.noise[3, 3], self.noise[4, 4], self.noise[3, 4])
 
@@ -220,8 +238,15 @@ class ClusterStars(Catalog):
         self.start = {name: np.asarray(value, float) for name, value in start.items()}
         weight = first.prob + 1e-12
         self.typical_err = np.average(np.diagonal(noise) ** 0.5, axis=0, weights=weight)
+        self.pins = np.array([(weight @ (1 / (noise[2, 2] + sd[2] ** 2))) ** -0.5])
         if self.isochrones is not None:
             self._plan(first, sequence)
+            stars = self.photometry(self.observed).widened(sequence.scatter)
+            weight = weight / stars.colour_variance
+            centre = np.average(stars.mag, weights=weight)
+            window = centre, np.sqrt(np.cov(stars.mag, aweights=weight, bias=True) + 0.25)
+            colour = jax.jit(Sequence.colour_at)(sequence, *window)
+            self.pins = np.array([*self.pins, *window, colour, weight.sum() ** -0.5])
 
     @property
     def coupled(self) -> bool:  # type: ignore[override]
@@ -263,7 +288,7 @@ class ClusterStars(Catalog):
         prob = expit(odds - np.log(1 - self.start["fraction"]))
         order = np.argsort(-odds)
         count = np.sum(np.cumsum(prob[order][::-1]) > LEFT_OUT)
-        self.plan = Plan.choose(sequence, stars.take(order), count, first.prob[order], self.plan)
+        self.plan = Plan.choose(stars.widened(sequence.scatter), count, first.prob, self.plan)
         # Each level's candidates, brightest first, until they are all of the stars.
         levels = range(1 + int(np.ceil(np.log(len(self) / self.plan.candidates) / np.log(GROWTH))))
         chosen = (order[: int(self.plan.candidates * GROWTH**level)] for level in levels)
