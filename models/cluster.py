@@ -13,9 +13,12 @@ from astrohbm import catalogs
 
 
 def model(catalog: catalogs.ClusterStars) -> None:
+    drawn: dict = {}
+
     def sample(name: str, prior: dist.Distribution):
-        # A cluster is a needle in its priors, so start where the catalog found it.
-        return numpyro.sample(name, prior, infer={"guess": catalog.start[name]})
+        # The hints say where the catalog found the cluster, and speed up sampling.
+        drawn[name] = numpyro.sample(name, prior, infer=catalog.hints(name, drawn))
+        return drawn[name]
 
     # PRIORS, in mas/yr, pc and mas.
     members = {

@@ -130,13 +130,12 @@ def test_the_mass_integrals_agree_with_a_sum_over_the_stellar_model():
     @jax.jit
     def ours(sequence, stars):
         loci = sequence.loci(24, LIMIT, 0.0)
-        return loci.density(stars), loci.density(stars, 5), loci.masses(stars)
+        return loci.density(stars), loci.masses(stars)
 
     fine = catalogs.Isochrones(**toy_columns((9, 9.06), 0.01), extinction=RATIOS, tolerance=2e-4)
     stars = Stars(*points.T, *(np.full(len(points), c) for c in (cov[0, 0], cov[1, 1], cov[0, 1])))
-    dense, windowed, (share, mean, _) = ours(sequence(fine), stars)
+    dense, (share, mean, _) = ours(sequence(fine), stars)
     np.testing.assert_allclose(dense, total, rtol=0.03)
-    np.testing.assert_allclose(windowed[:4], dense[:4], rtol=2e-3)
     np.testing.assert_allclose(share[0], terms[:, 0].sum(axis=1) / total, atol=0.01)
     expected = terms.sum(axis=1) @ x / total / np.log(10)
     np.testing.assert_allclose((share * mean).sum(axis=0), expected, atol=1e-3)

@@ -10,7 +10,8 @@ from scipy.special import expit
 from ...tables import Columns
 from ..base import Catalog
 from . import search
-from .field import BLOCKS, MAX_COMPONENTS, Depth, FirstFit, Mixture, fit_field
+from .field import BLOCKS, MAX_COMPONENTS, Depth, Mixture
+from .first_fit import FirstFit, fit_field
 from .isochrones import Isochrones
 from .membership import NAMES, Backgrounds, Membership, Plan
 from .sequence import Sequence, Stars
@@ -57,6 +58,10 @@ class ClusterStars(Catalog):
         Rough values of the parameters, from which a fit should start.
     significance : float
         √(2 Δ ln L) of the astrometry's best fit over that of a field alone.
+    prob : array
+        Each star's probability of membership at the best fit, which needs no sampling.
+    widening : float
+        The most by which a free field would widen an interval. Over 1.08, doubt a fit.
     """
 
     traced = (
@@ -227,7 +232,7 @@ class ClusterStars(Catalog):
         if self.isochrones is not None:
             first, sequence = self._with_photometry(first, limit)
             start = dict(zip(sequence._fields[1:], sequence[1:], strict=True))
-        self.field = first.field
+        self.field, self.prob, self.widening = first.field, first.prob, first.widening
         self.backgrounds = self.backgrounds_at(self.observed)
         self.field = first.field.padded()
         (pmra, pmdec, parallax), sd = first.cluster.mean[0], np.diag(first.cluster.cov[0]) ** 0.5

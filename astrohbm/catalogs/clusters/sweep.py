@@ -48,7 +48,8 @@ def _steps(table: Array, stars: Array) -> tuple[Array, Array]:
     """Return the first segment in reach by curve and group, and the steps before each group."""
     mag, reach = stars[..., 0], REACH / stars[..., 2]
     start, end = table[..., 0].T, (table[..., 0] + table[..., 2]).T
-    spans = jnp.minimum(start, end), jnp.maximum(start, end), (mag - reach).min(1), (mag + reach).max(1)
+    spans = [jnp.minimum(start, end), jnp.maximum(start, end)]
+    spans += [(mag - reach).min(axis=1), (mag + reach).max(axis=1)]
     top, bottom, low, high = lax.optimization_barrier([a.astype("float32") for a in spans])
     near, count = (top[..., None] < high) & (bottom[..., None] > low), np.int32(len(top))
     index = np.arange(count, dtype="int32")[:, None, None]
@@ -91,7 +92,13 @@ def _sum(terms: Array, axis: int) -> Array:
     return functools.reduce(jnp.add, jnp.unstack(lax.optimization_barrier(terms), axis=axis))
 
 
-def total(part: Callable[[Batch], Array], shape: tuple[int, ...], table: Array, stars: Array, steps: Any = None) -> Array:
+def total(
+    part: Callable[[Batch], Array],
+    shape: tuple[int, ...],
+    table: Array,
+    stars: Array,
+    steps: Any = None,
+) -> Array:
     """Sum `part`, which ends in (star, step), over the steps. Each star's has this `shape`."""
 
     def add(found: Array, batch: Batch) -> Array:
@@ -120,7 +127,9 @@ def _backward(saved: Any, pull: Array) -> tuple[Array, Array]:
         terms, back = jax.vjp(lambda *both: Batch(*batch[:3], *both).terms(), *batch[3:])
         weight = lax.optimization_barrier(pull.at[batch.groups].get(**INSIDE).T.astype("float32"))
         ours, theirs = back(jnp.broadcast_to(weight, terms.shape))
-        ours, theirs = lax.optimization_barrier(([_sum(a, 1) for a in ours], [_sum(a, 0) for a in theirs]))
+        ours, theirs = lax.optimization_barrier(
+            ([_sum(a, 1) for a in ours], [_sum(a, 0) for a in theirs])
+        )
         ours = jnp.stack(ours, axis=-1) * batch.real[..., None]
         return (
             found[0].at[batch.rows].add(ours.astype(float), **INSIDE),

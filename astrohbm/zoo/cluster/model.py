@@ -12,6 +12,7 @@ from ...catalogs.clusters.search import (
     KM_S,
     MAG_OFFSET_DOF,
     MAG_OFFSET_SCALE,
+    MEMBER_LIST,
     MIN_SIGNIFICANCE,
 )
 from ...catalogs.clusters.sequence import Sequence
@@ -29,6 +30,7 @@ MAX_STRAYS = 0.2
 MAX_SCATTER = 0.1  # mag
 COLOUR_OFFSET_SD = 0.02  # mag
 MAX_MAG_OFFSET = 0.3
+MAX_WIDENING = 1.08  # beyond which simulated intervals stop covering
 
 
 class Cluster(Model):
@@ -141,6 +143,16 @@ class Cluster(Model):
             units |= dict.fromkeys(["extinction", "reddening", "scatter"], "mag")
             units |= dict.fromkeys(["mag_offset", "colour_offset"], "mag")
         return units
+
+    def problems(self, fit: Fit) -> list[str]:
+        # In a list of members the "field" is their own halo, and there is no truth to miss.
+        if self.catalog.widening < MAX_WIDENING or np.median(fit["fraction"]) > MEMBER_LIST:
+            return []
+        return [
+            "The cluster blends into the field, so fraction, pm_sd and the probabilities depend on "
+            "the field's shape by more than their errors allow. Sharpen the contrast: keep a "
+            "smaller area or only the brighter stars, or add photometry."
+        ]
 
     def doubts(self, fit: Fit) -> list[str]:
         found, catalog = [], self.catalog
