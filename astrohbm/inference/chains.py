@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -47,7 +46,7 @@ class Chains:
             schedule[1:, 2] = accept
         tail = np.concatenate([np.zeros(size), [UNKNOWN, np.log(step)]])
         states = [np.concatenate([w, tail]) for w in whitening.invert(self.points)]
-        tuning = jax.device_put((whitening, target.centring))
+        tuning = target.program.data.beside((whitening, target.centring))
         example = (states[0], np.zeros((self._batch, PLAN + size)), 0, *tuning)
         kernel = target.program.compiled(self.transition, self._loop, *example)
         first = max(2, min(128, 400_000 // max(target.program.data_size, size)))
@@ -81,7 +80,8 @@ class Chains:
         if np.all(out[:, -1, 0] == -UNKNOWN):
             raise ValueError(
                 "The gradient of the log density is not finite. Look for sqrt, log, a power or a "
-                "division at zero, also in the unused branch of a jnp.where."
+                "division at zero, also in the unused branch of a jnp.where. Give the "
+                "argument a floor, as in jnp.log(jnp.maximum(value, 1e-30))."
             )
         points, log_jacobian = whitening.apply(out[..., len(STATS) :], np)
         self.points = points[:, -1]
