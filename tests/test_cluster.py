@@ -24,7 +24,7 @@ from star_clusters import (
 
 from astrohbm import catalogs, zoo
 from astrohbm.catalogs.clusters import segments
-from astrohbm.catalogs.clusters.sequence import Sequence, Stars
+from astrohbm.catalogs.clusters.sequence import Loci, Sequence, Stars
 
 CENTRE = {"fraction": 0.4, "pmra": -2.0, "pmdec": 1.0, "pm_sd": 0.15}
 CENTRE |= {"parallax": 1.0, "parallax_sd": 0.03}
@@ -142,6 +142,30 @@ def test_the_mass_integrals_agree_with_a_sum_over_the_stellar_model():
 
 
 @pytest.mark.slow
+def test_skipping_segments_in_float32_changes_neither_the_density_nor_its_gradient():
+    data = simulate(150, fraction=1, photometry=True)[0]  # unsorted, and in several groups
+    err = data["colour_err"]
+    stars = Stars(data["mag"], data["colour"], err**2, err**2, 0.5 * err**2)
+
+    def everywhere(loci, stars):
+        grouped, scale = stars.grouped()
+        mag, colour, down, across, lean = grouped.reshape(-1, 5)[: len(scale)].T
+        x = (loci.mag[..., None] - mag) * down
+        y = (loci.colour[..., None] - colour) * across - lean * x
+        ends = x[:, :-1], y[:, :-1], x[:, 1:] - x[:, :-1], y[:, 1:] - y[:, :-1]
+        return (loci.weight[..., None] * segments.mean_gaussian(*ends)).sum(axis=(0, 1)) * scale
+
+    def log_likelihood(values, density):
+        loci = toy_grid().sequence(**values).loci(8, LIMIT, 0.0)
+        return jax.numpy.log(density(loci, stars.widened(values["scatter"])) + 1e-3).sum()
+
+    both = jax.jit(jax.value_and_grad(log_likelihood), static_argnums=1)
+    values = PHOTOMETRY | {"distance": 1000.0}
+    ours, full = (jax.tree.leaves(both(values, f)) for f in (Loci.density, everywhere))
+    np.testing.assert_allclose(ours, full, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.slow
 def test_members_are_simulated_as_the_stellar_model_makes_them():
     count = 20_000
     stars = Stars(*np.zeros((5, count))).widened(0.03)
@@ -161,7 +185,9 @@ def test_members_are_simulated_as_the_stellar_model_makes_them():
 )
 def test_cold_warm_weak_and_lone_clusters_are_found(count, fraction, pm_sd):
     data, stars = simulate(count, fraction=fraction, pm_sd=pm_sd)
-    start = catalogs.ClusterStars(**data).start
+    catalog = catalogs.ClusterStars(**data)
+    start = catalog.start
+    assert np.mean((catalog.prob > 0.5) == stars["member"]) > 0.9
     assert start["fraction"] == pytest.approx(stars["member"].mean(), rel=0.2)
     assert start["pmra"] == pytest.approx(-2, abs=0.4 * pm_sd + 0.02)
     assert start["pm_sd"] == pytest.approx(pm_sd, rel=0.25, abs=0.025)

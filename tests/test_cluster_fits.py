@@ -58,6 +58,12 @@ def test_astrometric_intervals_cover_and_probabilities_are_calibrated():
         assert_calibrated(prob, member)
 
 
+def test_a_cluster_that_blends_into_its_field_fails_the_verdict():
+    data = simulate(1000, fraction=0.1, pmra=-0.7, pmdec=0.2, pm_sd=0.3, distance=2000.0)[0]
+    with pytest.warns(ahb.ConvergenceWarning, match="blends into the field"):
+        assert not ahb.fit(zoo.Cluster(**data), seed=0, ess=400).converged
+
+
 def aged(seed):
     """Return a model of about 100 members and its truth, with offsets drawn from their priors."""
     rng = np.random.default_rng([seed, 2])
@@ -73,7 +79,8 @@ def aged(seed):
 def test_photometric_intervals_cover():
     ranks, pulls = {}, {}
     for seed, (model, truth) in enumerate(map(aged, range(20))):
-        record(ahb.fit(model, seed=seed, ess=400), truth, ranks, pulls)
+        record(fit := ahb.fit(model, seed=seed, ess=400), truth, ranks, pulls)
+        print(seed, fit.run.method, f"{fit.seconds:.1f} s", f"{fit['log_age'].std():.3f} dex")
     report(ranks, pulls)
 
 

@@ -22,21 +22,27 @@ def _inside(centre: Array, length: Array) -> Array:
     return ROOT_2PI / 2 * (lax.erf(ROOT_HALF * (length - centre)) + lax.erf(ROOT_HALF * centre))
 
 
+def _lengthened(x: Array, y: Array, dx: Array, dy: Array) -> tuple[Array, Array]:
+    """Return the mean with a short segment stretched out of the plane, and what undoes that."""
+    inverse, centre, length = _geometry(x, y, dx, dy)
+    # This is r² − centre², without its cancellation on long segments.
+    closest, added = centre * inverse, jnp.maximum(SHORTEST**2 - dx**2 - dy**2, 0)
+    square = (x + closest * dx) ** 2 + (y + closest * dy) ** 2 + closest**2 * added
+    mean = jnp.exp(-0.5 * square) * inverse * _inside(centre, length)
+    return lax.optimization_barrier(mean), 1 + added / 6
+
+
 @jax.custom_jvp
 def mean_gaussian(x: Array, y: Array, dx: Array, dy: Array) -> Array:
     """Return the mean of exp(−r² / 2) from (x, y) to (x + dx, y + dy)."""
-    inverse, centre, length = _geometry(x, y, dx, dy)
-    # This is r² − centre², without its cancellation on long segments.
-    closest, lengthened = centre * inverse, jnp.maximum(SHORTEST**2 - dx**2 - dy**2, 0)
-    square = (x + closest * dx) ** 2 + (y + closest * dy) ** 2 + closest**2 * lengthened
-    return lax.optimization_barrier(jnp.exp(-0.5 * square) * inverse * _inside(centre, length))
+    return jnp.multiply(*_lengthened(x, y, dx, dy))
 
 
 @mean_gaussian.defjvp
 def _mean_gaussian_jvp(primals: Any, tangents: Any) -> tuple[Array, Any]:
     # By moments along the segment, which is far cheaper than differentiating each step.
     x, y, dx, dy = primals
-    (inverse, centre, length), mean = _geometry(*primals), mean_gaussian(*primals)
+    (inverse, centre, length), (mean, undo) = _geometry(*primals), _lengthened(*primals)
     near = -0.5 * (x**2 + y**2)
     start, end = jnp.exp(near), jnp.exp(near + length * (centre - length / 2))
     first = lax.optimization_barrier(inverse * (centre * mean + inverse * (start - end)))
@@ -47,7 +53,7 @@ def _mean_gaussian_jvp(primals: Any, tangents: Any) -> tuple[Array, Any]:
         x * first + dx * second,
         y * first + dy * second,
     )
-    return mean, -sum(s * t for s, t in zip(slopes, tangents, strict=True))
+    return undo * mean, -undo * sum(s * t for s, t in zip(slopes, tangents, strict=True))
 
 
 def mean_cdf(z: Array) -> Array:
