@@ -12,21 +12,24 @@ from .field import BLOCKS, Mixture
 BROADER = 2.5  # than the cluster in proper motion, so that the field cannot mimic it
 MAX_STEPS = 40
 NEAREST, THINNED = 5000, 10_000  # stars fitted: all of those by the cluster, and some of the rest
+# Simulated intervals stop covering where a free field would widen them by this much, and this
+# share of the members could as well be field stars.
+MAX_WIDENING, MAX_OVERLAP = 1.08, 0.15
 CHUNK = 12_000  # components × stars, so that the work stays in the processor's cache
 
 
 class FirstFit(NamedTuple):
     """The two classes at their best fit, and each star's chance of membership there.
 
-    `significance` is √(2 Δ ln L) over the field alone. `widening` is the most by which the error
-    of one of the cluster's parameters would grow if the field were not held at this fit.
+    `significance` is √(2 Δ ln L) over the field alone. `blended` says that the field's shape
+    matters too much to be held at this fit.
     """
 
     cluster: Mixture
     field: Mixture
     prob: np.ndarray
     significance: float
-    widening: float
+    blended: bool
 
 
 class _Trial(NamedTuple):
@@ -50,14 +53,14 @@ def fit_field(
     fitter = _Fitter(x[:, rows], noise[..., rows], log_photometry[rows], counts, seed)
 
     best = fitter.grow(seed, most)
-    widening = fitter.widening(best)
-    fitter.log_photometry = np.full(len(rows), -1e4)  # no star is then a member
-    gain = best.log_likelihood - fitter.run(best.cluster, best.field, held=True).log_likelihood
     member = best.cluster.log_terms(x, noise, BLOCKS[:1])[0] + log_photometry
     other = scipy.special.logsumexp(best.field.log_terms(x, noise, fitter.blocks), axis=0)
     field = best.field._replace(weight=best.field.weight / best.field.weight.sum())
     prob = scipy.special.expit(member - other)
-    return FirstFit(best.cluster, field, prob, np.sqrt(2 * max(gain, 0)), widening)
+    blended = prob @ (1 - prob) > MAX_OVERLAP * prob.sum() and fitter.widening(best) > MAX_WIDENING
+    fitter.log_photometry = np.full(len(rows), -1e4)  # no star is then a member
+    gain = best.log_likelihood - fitter.run(best.cluster, best.field, held=True).log_likelihood
+    return FirstFit(best.cluster, field, prob, np.sqrt(2 * max(gain, 0)), bool(blended))
 
 
 class _Fitter:
@@ -118,7 +121,7 @@ class _Fitter:
         return _Trial(cluster, field, height)
 
     def widening(self, fit: _Trial) -> float:
-        """Return `FirstFit.widening`, from the Fisher information of all the parameters."""
+        """Return the most by which a free field widens one of the cluster's Fisher errors."""
         both, (i, j), size = self._joined(fit.cluster, fit.field), self.pairs, len(self.x)
         # In these units an imagined star, of which each component has one, gives about 1.
         sd = np.sqrt(np.diagonal(both.cov, axis1=1, axis2=2) + self.errors).T

@@ -15,7 +15,6 @@ KM_S = 4.74047  # per (mas/yr) / mas
 COLD, WARM = (0.4, 1.2), (3.6, 9.0)  # km/s: the dispersions to look for
 FIELD_SPEED = 7.0  # km/s, which among clusters only massive globulars pass
 MIN_SIGNIFICANCE = 5.5  # which the best of the many clumps in a bare field seldom reaches
-MEMBER_LIST = 0.8  # the share of members from which a catalog is taken to hold no real field
 DEPTH = 0.005  # kpc
 MAX_SEEDS = 1000  # per slab of parallax
 RING = 2.5  # the outer radius of the background, over the inner
@@ -38,7 +37,7 @@ def find_cluster(x: np.ndarray, noise: np.ndarray, near: np.ndarray | None, most
         return cold
     warm = fit_field(x, noise, _peak(x, err, near, WARM), 0.0, most)
     slow = KM_S * np.sqrt(warm.cluster.cov[0, 0, 0]) < FIELD_SPEED * warm.cluster.mean[0, 2]
-    like_cluster = slow or warm.prob.mean() > MEMBER_LIST
+    like_cluster = slow or warm.prob.mean() > 0.8
     return warm if like_cluster and warm.significance > cold.significance else cold
 
 

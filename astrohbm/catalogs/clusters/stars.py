@@ -60,8 +60,8 @@ class ClusterStars(Catalog):
         √(2 Δ ln L) of the astrometry's best fit over that of a field alone.
     prob : array
         Each star's probability of membership at the best fit, which needs no sampling.
-    widening : float
-        The most by which a free field would widen an interval. Over 1.08, doubt a fit.
+    blended : bool
+        Whether the cluster is so like the field that holding the field fixed misleads.
     """
 
     traced = (
@@ -232,7 +232,7 @@ class ClusterStars(Catalog):
         if self.isochrones is not None:
             first, sequence = self._with_photometry(first, limit)
             start = dict(zip(sequence._fields[1:], sequence[1:], strict=True))
-        self.field, self.prob, self.widening = first.field, first.prob, first.widening
+        self.field, self.prob, self.blended = first.field, first.prob, first.blended
         self.backgrounds = self.backgrounds_at(self.observed)
         self.field = first.field.padded()
         (pmra, pmdec, parallax), sd = first.cluster.mean[0], np.diag(first.cluster.cov[0]) ** 0.5

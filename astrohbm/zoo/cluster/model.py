@@ -12,7 +12,6 @@ from ...catalogs.clusters.search import (
     KM_S,
     MAG_OFFSET_DOF,
     MAG_OFFSET_SCALE,
-    MEMBER_LIST,
     MIN_SIGNIFICANCE,
 )
 from ...catalogs.clusters.sequence import Sequence
@@ -30,7 +29,6 @@ MAX_STRAYS = 0.2
 MAX_SCATTER = 0.1  # mag
 COLOUR_OFFSET_SD = 0.02  # mag
 MAX_MAG_OFFSET = 0.3
-MAX_WIDENING = 1.08  # beyond which simulated intervals stop covering
 
 
 class Cluster(Model):
@@ -145,8 +143,7 @@ class Cluster(Model):
         return units
 
     def problems(self, fit: Fit) -> list[str]:
-        # In a list of members the "field" is their own halo, and there is no truth to miss.
-        if self.catalog.widening < MAX_WIDENING or np.median(fit["fraction"]) > MEMBER_LIST:
+        if not self.catalog.blended:
             return []
         return [
             "The cluster blends into the field, so fraction, pm_sd and the probabilities depend on "
