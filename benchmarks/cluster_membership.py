@@ -1,9 +1,10 @@
 """`zoo.Cluster` against its peers: `python benchmarks/cluster_membership.py` prints Markdown rows.
 
 Each figure is the time from arrays to membership probabilities, in a new process with no
-compilation cache, after imports. The NumPyro rival samples the same mixture with its field free,
-from our first fit, in two chains of 1,000 draws. `--asteca PYTHON` adds ASteCA's
-fastMP, run by that interpreter; it also reads sky positions, and gives no posterior.
+compilation cache, after imports. "best fit" is our `ClusterStars.prob`, with no sampling. The
+NumPyro rival samples the same mixture with its field free, from that fit, in two chains of 1,000
+draws. `--asteca PYTHON` adds ASteCA's fastMP, run by that interpreter; it also reads sky
+positions, and gives no posterior.
 """
 
 import argparse
@@ -48,6 +49,12 @@ def ours(data):
         return fit.members()["prob"], fit.run.values
 
     return run
+
+
+def best_fit(data):
+    from astrohbm import catalogs
+
+    return lambda: (catalogs.ClusterStars(**astrometry(data)).prob, None)
 
 
 def numpyro_rival(data):
@@ -110,9 +117,12 @@ def fastmp(data):
     return run
 
 
+CONTENDERS = {"astrohbm": ours, "best fit": best_fit, "NumPyro": numpyro_rival, "fastMP": fastmp}
+
+
 def measure(contender, path):
     data = dict(np.load(path))
-    run = {"astrohbm": ours, "NumPyro": numpyro_rival, "fastMP": fastmp}[contender](data)
+    run = CONTENDERS[contender](data)
     start = time.perf_counter()
     prob, draws = run()
     prob = np.asarray(prob)
@@ -139,7 +149,7 @@ def main():
     print("| Stars | Program | Time | Brier score | ESS | `fraction` | `pm_sd` |")
     print("|--:|---|--:|--:|--:|--:|--:|")
     for size in options.sizes:
-        pythons = {"astrohbm": sys.executable, "fastMP": options.asteca}
+        pythons = dict.fromkeys(CONTENDERS, sys.executable) | {"fastMP": options.asteca}
         pythons["NumPyro"] = size <= LARGEST_FOR_NUMPYRO and sys.executable
         with tempfile.TemporaryDirectory() as folder:
             np.savez(path := Path(folder) / "stars.npz", **catalog(size))

@@ -127,6 +127,17 @@ def test_the_workflow_with_isochrones(tmp_path):
         zoo.Cluster(**data, isochrones=toy_grid(), priors={"log_age": dist.Normal(9, 0.1)})
 
 
+def test_the_template_gives_the_same_age():
+    model = aged(1)[0]
+    template = runpy.run_path(str(ROOT / "models/cluster.py"))["model"]
+    ours, theirs = (
+        ahb.fit(*call, seed=1, ess=400) for call in [[model], [template, model.catalog]]
+    )
+    assert theirs.converged
+    for name in "log_age", "extinction", "distance":
+        assert abs(theirs[name].mean() - ours[name].mean()) < 0.25 * ours[name].std(), name
+
+
 def test_a_bare_field_draws_a_warning():
     fit = ahb.fit(zoo.Cluster(**simulate(1000, fraction=0)[0]), seed=0)
     assert any("may be no cluster" in warning for warning in fit.warnings)
