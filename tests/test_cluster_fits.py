@@ -3,6 +3,7 @@
 import runpy
 
 import numpy as np
+import numpyro
 import numpyro.distributions as dist
 import pytest
 from helpers import ROOT, assert_covers
@@ -88,6 +89,7 @@ def test_the_workflow_with_isochrones(tmp_path):
     data, stars = simulate(400, photometry=True)
     model = zoo.Cluster(**data, isochrones=toy_grid())
     fit = ahb.fit(model, seed=0)
+    print(fit)
     assert fit.converged and not fit.warnings, fit
     for name, value in (ASTROMETRY | PHOTOMETRY).items():
         assert abs(fit[name].mean() - value) < 3.5 * fit[name].std(), name
@@ -138,6 +140,20 @@ def test_the_template_gives_the_same_age():
         assert abs(theirs[name].mean() - ours[name].mean()) < 0.25 * ours[name].std(), name
 
 
+def test_a_pinned_offset_leaves_the_posterior_unchanged():
+    def program():
+        x = numpyro.sample("x", dist.Normal(0.5, 0.4))
+        offset = numpyro.sample("offset", dist.Normal(0, 1), infer={"pinned": (2 - x**3, 0.01)})
+        numpyro.sample("y", dist.Normal(x**3 + offset, 0.01), obs=2.0)
+
+    grid = np.linspace(-2, 3, 5001)
+    cdf = np.cumsum(np.exp(-((grid - 0.5) ** 2) / 0.32 - (2 - grid**3) ** 2 / 2.0002))
+    fit = ahb.fit(program, seed=0, ess=4000)
+    levels = np.array([0.025, 0.16, 0.5, 0.84, 0.975])
+    found = np.interp(np.quantile(fit["x"], levels), grid, cdf / cdf[-1])
+    assert fit.converged and np.all(abs(found - levels) < 4 * np.sqrt(levels * (1 - levels) / 4000))
+
+
 def test_a_bare_field_draws_a_warning():
     fit = ahb.fit(zoo.Cluster(**simulate(1000, fraction=0)[0]), seed=0)
     assert any("may be no cluster" in warning for warning in fit.warnings)
@@ -173,6 +189,12 @@ def test_an_isochrone_does_not_overrule_the_parallaxes_of_ngc_2516(real_data):
     expected = 1000 / np.median(table["Plx"].value)
     assert abs(fit["distance"].mean() - expected) < fit["distance"].std()
     assert fit["distance"].std() == pytest.approx(0.02 * expected**2 / 1000, rel=0.2)
+
+
+def test_the_field_of_ngc_103_converges_with_an_isochrone(real_data):
+    fit = ahb.fit(gaia(real_data, "field", ages=[40])[0], seed=0, ess=400)
+    print(fit)
+    assert fit.converged and abs(fit["parallax_offset"].mean()) < 3 * 0.02
 
 
 def test_doubts_name_a_shifted_isochrone_and_a_poor_fit():
