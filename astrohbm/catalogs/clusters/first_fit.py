@@ -106,7 +106,8 @@ class _Fitter:
     def run(self, cluster: Mixture, field: Mixture, held: bool = False) -> _Trial:
         height = -np.inf
         for step in range(MAX_STEPS):
-            both, before, height, sums = self._joined(cluster, field), height, 0.0, 0.0
+            both, before, height = self._joined(cluster, field), height, 0.0
+            sums: Any = 0.0
             for counts, log_density, share, scores in self._expect(both):
                 height += counts @ log_density
                 share *= counts
