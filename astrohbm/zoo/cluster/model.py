@@ -115,6 +115,8 @@ class Cluster(Model):
 
     def __call__(self) -> None:
         def hints(site: dict[str, Any]) -> dict[str, Any]:
+            if site["name"] not in self.priors:  # NumPyro's samplers add sites of their own
+                return {}
             values = {name: earlier[name]["value"] for name in earlier}
             return self.catalog.hints(site["name"], values) | {"at_peak": self._searched()}
 
