@@ -54,7 +54,7 @@ def plot(model: Any, fit: Fit, ax: "Axes", prob: float, view: str | None) -> Non
         literal(columns.label(names[i]), columns.units[names[i]][0]) for i in (across, up)
     )
     ax.set(xlabel=xlabel, ylabel=ylabel)
-    ax.legend(loc="upper right" if view == "motion" else "lower left")  # clear of the giants
+    ax.legend(loc="upper right")
 
 
 def _membership(trace: dict[str, Any]) -> Any:
