@@ -3,6 +3,7 @@
 import runpy
 
 import numpy as np
+import numpyro
 import numpyro.distributions as dist
 import pytest
 from helpers import ROOT, assert_covers
@@ -58,6 +59,12 @@ def test_astrometric_intervals_cover_and_probabilities_are_calibrated():
         assert_calibrated(prob, member)
 
 
+def test_a_cluster_that_blends_into_its_field_fails_the_verdict():
+    data = simulate(1000, fraction=0.1, pmra=-0.7, pmdec=0.2, pm_sd=0.3, distance=2000.0)[0]
+    with pytest.warns(ahb.ConvergenceWarning, match="blends into the field"):
+        assert not ahb.fit(zoo.Cluster(**data), seed=0, ess=400).converged
+
+
 def aged(seed):
     """Return a model of about 100 members and its truth, with offsets drawn from their priors."""
     rng = np.random.default_rng([seed, 2])
@@ -73,7 +80,8 @@ def aged(seed):
 def test_photometric_intervals_cover():
     ranks, pulls = {}, {}
     for seed, (model, truth) in enumerate(map(aged, range(20))):
-        record(ahb.fit(model, seed=seed, ess=400), truth, ranks, pulls)
+        record(fit := ahb.fit(model, seed=seed, ess=400), truth, ranks, pulls)
+        print(seed, fit.run.method, f"{fit.seconds:.1f} s", f"{fit['log_age'].std():.3f} dex")
     report(ranks, pulls)
 
 
@@ -81,6 +89,7 @@ def test_the_workflow_with_isochrones(tmp_path):
     data, stars = simulate(400, photometry=True)
     model = zoo.Cluster(**data, isochrones=toy_grid())
     fit = ahb.fit(model, seed=0)
+    print(fit)
     assert fit.converged and not fit.warnings, fit
     for name, value in (ASTROMETRY | PHOTOMETRY).items():
         assert abs(fit[name].mean() - value) < 3.5 * fit[name].std(), name
@@ -120,6 +129,31 @@ def test_the_workflow_with_isochrones(tmp_path):
         zoo.Cluster(**data, isochrones=toy_grid(), priors={"log_age": dist.Normal(9, 0.1)})
 
 
+def test_the_template_gives_the_same_age():
+    model = aged(1)[0]
+    template = runpy.run_path(str(ROOT / "models/cluster.py"))["model"]
+    ours, theirs = (
+        ahb.fit(*call, seed=1, ess=400) for call in [[model], [template, model.catalog]]
+    )
+    assert theirs.converged
+    for name in "log_age", "extinction", "distance":
+        assert abs(theirs[name].mean() - ours[name].mean()) < 0.25 * ours[name].std(), name
+
+
+def test_a_pinned_offset_leaves_the_posterior_unchanged():
+    def program():
+        x = numpyro.sample("x", dist.Normal(0.5, 0.4))
+        offset = numpyro.sample("offset", dist.Normal(0, 1), infer={"pinned": (2 - x**3, 0.01)})
+        numpyro.sample("y", dist.Normal(x**3 + offset, 0.01), obs=2.0)
+
+    grid = np.linspace(-2, 3, 5001)
+    cdf = np.cumsum(np.exp(-((grid - 0.5) ** 2) / 0.32 - (2 - grid**3) ** 2 / 2.0002))
+    fit = ahb.fit(program, seed=0, ess=4000)
+    levels = np.array([0.025, 0.16, 0.5, 0.84, 0.975])
+    found = np.interp(np.quantile(fit["x"], levels), grid, cdf / cdf[-1])
+    assert fit.converged and np.all(abs(found - levels) < 4 * np.sqrt(levels * (1 - levels) / 4000))
+
+
 def test_a_bare_field_draws_a_warning():
     fit = ahb.fit(zoo.Cluster(**simulate(1000, fraction=0)[0]), seed=0)
     assert any("may be no cluster" in warning for warning in fit.warnings)
@@ -155,6 +189,12 @@ def test_an_isochrone_does_not_overrule_the_parallaxes_of_ngc_2516(real_data):
     expected = 1000 / np.median(table["Plx"].value)
     assert abs(fit["distance"].mean() - expected) < fit["distance"].std()
     assert fit["distance"].std() == pytest.approx(0.02 * expected**2 / 1000, rel=0.2)
+
+
+def test_the_field_of_ngc_103_converges_with_an_isochrone(real_data):
+    fit = ahb.fit(gaia(real_data, "field", ages=[40])[0], seed=0, ess=400)
+    print(fit)
+    assert fit.converged and abs(fit["parallax_offset"].mean()) < 3 * 0.02
 
 
 def test_doubts_name_a_shifted_isochrone_and_a_poor_fit():

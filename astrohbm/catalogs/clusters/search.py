@@ -7,7 +7,8 @@ import jax
 import numpy as np
 from scipy.special import xlogy
 
-from .field import FirstFit, Mixture, fit_field
+from .field import Mixture
+from .first_fit import FirstFit, fit_field
 from .sequence import Sequence, Stars
 
 KM_S = 4.74047  # per (mas/yr) / mas
