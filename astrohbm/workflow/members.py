@@ -65,8 +65,6 @@ def members(
     kind: str = "eti",
 ) -> "Table":
     """Summarise each object's posterior. `only` keeps the quantities whose names start with it."""
-    from astropy.table import Table
-
     levels, suffixes = wanted(prob, quantiles)
     if kind not in ("eti", "hdi"):
         raise ValueError(unknown("interval", kind, ["eti", "hdi"]))
@@ -75,7 +73,7 @@ def members(
         raise ValueError('members(interval="hdi") needs a catalog; use summary(interval="hdi").')
     if name is None:
         return _of_latents(program, run, levels, suffixes)
-    catalog, pieces, count = catalog_of(program, name), [], 0
+    catalog, pieces = catalog_of(program, name), []
     total = max(program.sites[name].objects, 1)
     # Many objects fix the population, so the first pass can make do with few draws.
     least = int(np.clip(4e4 / total, 2 if catalog and catalog.piece_size else 4, MIN_DRAWS))
@@ -86,21 +84,28 @@ def members(
             mixture = Blend(piece, name, run, only, monitor, (least, most), total)
             found = {quantity: mixture.summary(quantity, levels, kind) for quantity in mixture.sums}
             pieces.append(jax.tree.map(lambda column, start=repeated: column[start:], found))
-            count += mixture.objects - repeated
             mixture.release()
-    summaries = jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)
+    return tabulated(pieces, catalog, suffixes, prob=prob, draws=len(mixture.index))
 
+
+def tabulated(
+    pieces: list[dict[str, list[np.ndarray]]], catalog: Any, suffixes: list[str], **meta: Any
+) -> "Table":
+    """Join each quantity's columns over runs of objects. A lone column takes no suffix."""
+    from astropy.table import Table
+
+    summaries = jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)
+    count = len(jax.tree.leaves(summaries)[0])
     if catalog is not None and len(catalog) != count:
         catalog = None
     listed = catalog is not None and catalog.columns.length == count
-    table = Table({"row": catalog.columns.rows if listed else np.arange(count)})
+    table = Table({"row": catalog.columns.rows if listed else np.arange(count)}, meta=meta)
     for quantity in sorted(summaries, key=lambda q: (len(summaries[q]) == 1, q)):
         columns = summaries[quantity]
         for suffix, column in zip([*suffixes, "mode"], columns, strict=False):
             label = f"{quantity}_{suffix}" if len(columns) > 1 else quantity
             table[label] = column
             table[label].unit = None if catalog is None else catalog.member_unit(quantity)
-    table.meta.update(prob=prob, draws=len(mixture.index))
     return table
 
 
