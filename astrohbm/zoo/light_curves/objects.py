@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from scipy.special import chdtrc
 
-from ...catalogs.members import Member, NormalMixture
+from ...catalogs.members import NormalMixture
 from ...catalogs.transients import alignment, posteriors
 from ...catalogs.transients.algebra import Law, Likelihood
 from ...catalogs.transients.peaks import THOROUGH, integral, rule, search
@@ -17,7 +17,7 @@ from ...tables import unknown
 from ...workflow import Fit
 from ...workflow import fit as fit_model
 from ...workflow.blending import summarised
-from ...workflow.members import wanted
+from ...workflow.members import tabulated, wanted
 
 if TYPE_CHECKING:
     from astropy.table import Table
@@ -29,8 +29,6 @@ MAX_LEVEL = 6
 MISFIT = 1e-4  # the chance of so high a χ², over the number of objects
 STIFF = 0.7  # a shared residual that matters, over the rms of all residuals
 MAX_TIMES = 2000
-
-Levels = tuple[np.ndarray, list[str]]  # quantiles, and the columns' suffixes
 
 
 def laws(model: Any, fit: Fit, catalog: Any, count: int = DRAWS) -> Iterator[Law]:
@@ -55,20 +53,13 @@ def summarise(
     model: Any, fit: Fit, catalog: Any, prob: float, quantiles: Sequence[float] = ()
 ) -> "Table":
     """Return a table of the posteriors of the objects in `catalog`, and their `chi2`."""
-    from astropy.table import Table
-
-    levels = wanted(prob, quantiles)
+    levels, suffixes = wanted(prob, quantiles)
     count = int(np.clip(OBJECT_DRAWS / len(catalog), DRAWS, catalog.member_draws))
     parts = [
         _summaries(model, fit, catalog.piece(part), levels, count)
         for part in alignment.pieces(catalog.epochs.time.shape, copies=4)
     ]
-    table = Table({"row": np.arange(len(catalog))}, meta={"prob": prob})
-    for label in parts[0]:
-        table[label] = np.concatenate([part[label] for part in parts])
-        table[label].unit = catalog.member_unit(label.rpartition("_")[0])
-    table.meta["draws"] = min(count, fit.run.count)
-    return table
+    return tabulated(parts, catalog, suffixes, prob=prob, draws=min(count, fit.run.count))
 
 
 def predict(model: Any, fit: Fit, catalog: Any, prob: float) -> "Table":
@@ -107,7 +98,7 @@ def curve(model: Any, fit: Fit, name: Any, time: Any, prob: float) -> "Table":
     """Condition an object's Gaussian process on its measurements, at drawn peaks and dust."""
     from astropy.table import Table
 
-    catalog, levels = one_object(model.catalog, name), wanted(prob)
+    catalog, (levels, suffixes) = one_object(model.catalog, name), wanted(prob)
     unit = model.catalog.member_unit("peak")
     time = np.ravel(time.to_value(unit or "") if hasattr(time, "to_value") else time).astype(float)
     if not (0 < len(time) <= MAX_TIMES and np.isfinite(time).all()):
@@ -137,7 +128,8 @@ def curve(model: Any, fit: Fit, name: Any, time: Any, prob: float) -> "Table":
             variance = (linear**2).sum(axis=0) + walk[:, 0] - (gain * cov).sum(axis=1)
             found.append([mean[seen:], np.maximum(variance[seen:], 0)])
     mean, variance = np.moveaxis(np.array(found), 1, 0)[:, :, None]
-    columns = _summary("mag", NormalMixture(np.ones_like(mean), mean, variance), levels)
+    summary = summarised(NormalMixture(np.ones_like(mean), mean, variance), levels)
+    columns = {f"mag_{suffix}": column for suffix, column in zip(suffixes, summary, strict=True)}
     where = {"time": np.tile(time, bands), "band": np.array(catalog.bands)[new_band]}
     return Table(where | columns, meta={"prob": prob})
 
@@ -188,23 +180,17 @@ def _nodes(likelihood: Likelihood, catalog: Any) -> tuple[np.ndarray, np.ndarray
 
 
 def _summaries(
-    model: Any, fit: Fit, catalog: Any, levels: Levels, count: int
-) -> dict[str, np.ndarray]:
+    model: Any, fit: Fit, catalog: Any, levels: np.ndarray, count: int
+) -> dict[str, list[np.ndarray]]:
     centre = typical(model, fit, catalog)
     nodes = _nodes(centre, catalog)
     draws = [
         posteriors.members(catalog, law, centre.mag, *nodes)
         for law in laws(model, fit, catalog, count)
     ]
-    stacked, columns = jax.tree.map(lambda *parts: np.array(parts), *draws), dict[str, Any]()
-    for name, member in stacked.items():
-        columns |= _summary(name, member, levels)
-    return columns | {"chi2": centre(nodes[0]).chi2.min(axis=0)}
-
-
-def _summary(name: str, member: Member, levels: Levels) -> dict[str, np.ndarray]:
-    labels = (f"{name}_{suffix}" for suffix in levels[1])
-    return dict(zip(labels, summarised(member, levels[0]), strict=True))
+    stacked = jax.tree.map(lambda *parts: np.array(parts), *draws)
+    columns = {name: summarised(member, levels) for name, member in stacked.items()}
+    return columns | {"chi2": [centre(nodes[0]).chi2.min(axis=0)]}
 
 
 def _misfits(catalog: Any, chi2: np.ndarray) -> str | None:
