@@ -119,6 +119,14 @@ def test_an_object_has_one_likelihood_in_any_piece(known):
         assert_allclose(found(catalog.piece(rows)), expected[rows], 1e-8)
 
 
+def test_refining_a_catalog_that_is_all_thorough_doubles_its_nodes():
+    catalog = catalogs.Photometry(**light_curves(8)[0], knots=KNOTS)
+    block, nodes = catalog.marginal(**GENERAL), []
+    for block.level in 0, 1:
+        nodes.append(len(jax.eval_shape(lambda: block.posterior(catalog.observed))["peak"].weight))
+    assert catalog.order is None and nodes == [17, 33]  # or the error would always seem to be zero
+
+
 def test_predictions_are_those_of_the_dense_model_with_a_flat_distance(known):
     fit, data = known
     table = fit.predict(**objects(data, [2, 0]), prob=0.999)
@@ -209,6 +217,7 @@ def test_simulations_follow_the_likelihood():
     assert spreads[0] == pytest.approx(spreads[1], rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_saved_fit_predicts_the_same(true_fit, tmp_path):
     true_fit.save(tmp_path / "fit.nc")
     loaded, new = ahb.load(tmp_path / "fit.nc"), objects(DATA, [30, 31])
@@ -328,17 +337,19 @@ def general_case(seed):
 def supernova_case(seed):
     data = light_curves(60, seed, bands=2, modes=0, supernovae=True, epochs=4)[0]
     model = zoo.SupernovaLightCurves(**data, **OPTIONS, modes=0)
-    return model, transients.DUST | transients.TRUTH | {"mean": transients.MEAN}
+    others = {"mean": transients.MEAN, "colour_scatter": transients.COLOUR, "k_correction": 0.0}
+    return model, transients.DUST | transients.TRUTH | others
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", [general_case, supernova_case])
 def test_population_intervals_cover(case):
-    places, pulls = [], []
+    places, pulls, problems = [], [], []
     for seed in range(20):
         model, truth = case(100 + seed)
         fit = ahb.fit(model, seed=seed, ess=200)
-        assert fit.converged
+        problems += fit.problems
+        print(f"seed {seed}: {fit.seconds:.0f} s, level {fit.level}", *fit.problems, *fit.warnings)
         places.append({n: (fit[n] < value).mean(axis=0) for n, value in truth.items()})
         pulls.append({n: (np.median(fit[n], 0) - v) / fit[n].std(0) for n, v in truth.items()})
     probs, found = np.array([0.683, 0.95]), {}
@@ -346,6 +357,7 @@ def test_population_intervals_cover(case):
         gaps, own = np.abs([p[name] - 0.5 for p in places]), np.array([p[name] for p in pulls])
         found[name] = np.array([np.mean(gaps < prob / 2) for prob in probs])
         print(name, "coverage", found[name].round(2), "bias", own.mean(axis=0).round(2).ravel())
+    assert not problems
     for name, share in found.items():
         assert np.all(np.abs(share - probs) < 3 * np.sqrt(probs * (1 - probs) / len(places))), name
 

@@ -83,8 +83,8 @@ class RandomCurves(Marginal):
 
     @property
     def _depth(self) -> int:
-        """The level of the thorough `rule`."""
-        return THOROUGH + max(self.level - 1, 0)
+        """The level of the thorough `rule`. Ranked objects first all get it, and then double it."""
+        return THOROUGH + max(self.level - (self.catalog.order is not None), 0)
 
     def _integral(self, value: Array, level: int) -> Array:
         likelihood = self._likelihood(self.law, value)
