@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 RINGS = 32  # groups of sources with like errors, which share their chance of a distant counterpart
 NODES = 16  # directions around an ellipse, each with a quantile of the other catalog's errors
-TINY = 1e-300
+TINY = 1e-100
 
 
 def pair_density(pairs: Any, scale: Any, floor: Any, tail: Any = None, xp: Any = jnp) -> Any:
@@ -86,25 +86,27 @@ class Counterparts(Marginal):
         return self.catalog.pairs if self.exact or self.level else self.catalog.merged
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
-        return self._of(value, jnp.log(jnp.add(*self._by_source())))
+        sources, (unmatched, odds) = self.catalog.sources, self._odds(self._summed)
+        log_rings, log_slots = jnp.log(unmatched), jnp.log(1 + odds)
+        each = _take(log_rings, sources["ring"]) + _take(log_slots, sources["slot"])
+        return self._of(value, each)
 
     def log_prob_sum(self, value: Any) -> Array:
-        unmatched, catalog = self._unmatched(), self.catalog
-        busy = jnp.log(self._by_slot(self._summed, unmatched))
-        return self._of(value, busy.sum() + catalog.rings["idle"] @ jnp.log(unmatched)).sum()
+        unmatched, odds = self._odds(self._summed)
+        alone = (self.catalog.rings["count"] * jnp.log(unmatched)).sum()
+        return self._of(value, alone + jnp.log(1 + odds).sum())
 
     def posterior(self, value: Array) -> dict[str, Any]:
-        unmatched, matched = self._by_source()
-        return {"prob": matched / (unmatched + matched)}
+        odds = self._odds(self._summed)[1]
+        return {"prob": _take(odds / (1 + odds), self.catalog.sources["slot"])}
 
     def matches(self) -> tuple[Array, Array]:
         """Return each pair's probability, and the Bayes factor of its positions alone."""
-        catalog, terms = self.catalog, self._terms(self.catalog.pairs)
-        scaled = _take(self.fractions, catalog.busy) / self._by_slot(
-            catalog.pairs, self._unmatched()
-        )
-        density = pair_density(catalog.pairs, self.scale, self.floor, self.tail)
-        return terms * _take(scaled, catalog.pairs["slot"]), 4 * np.pi * density
+        pairs = self.catalog.pairs
+        unmatched, odds = self._odds(pairs)
+        scaled = _take(self.fractions / unmatched, self.catalog.busy) / (1 + odds)
+        density = pair_density(pairs, self.scale, self.floor, self.tail)
+        return self._terms(pairs) * _take(scaled, pairs["slot"]), 4 * np.pi * density
 
     def lost(self) -> Array:
         """Return the chance, in each ring, that a counterpart lies beyond the search radius."""
@@ -160,21 +162,13 @@ class Counterparts(Marginal):
         share = self.shares[0] if len(self.shares) == 1 else _take(self.shares, pairs["kind"])
         return share * pairs["weight"] * pair_density(pairs, self.scale, self.floor, self.tail)
 
-    def _by_slot(self, pairs: dict[str, Any], unmatched: Array) -> Array:
-        """Return L for each source that has candidates, and then for padding."""
+    def _odds(self, pairs: dict[str, Any]) -> tuple[Array, Array]:
+        """Return each ring's L with no candidates, and each slot's odds on one of its own."""
         busy, slot, terms = self.catalog.busy, pairs["slot"], self._terms(pairs)
         total = jax.ops.segment_sum(terms, slot, len(busy), True, mode="promise_in_bounds")
-        return _take(unmatched, busy) + _take(self.fractions, busy) * total
-
-    def _unmatched(self) -> Array:
-        return lax.optimization_barrier(1 - self.fractions + self.fractions * self.lost() + TINY)
-
-    def _by_source(self) -> tuple[Array, Array]:
-        sources, matched = (
-            self.catalog.sources,
-            self._by_slot(self._summed, jnp.zeros(RINGS + 1)),
-        )
-        return _take(self._unmatched(), sources["ring"]), _take(matched, sources["slot"])
+        unmatched = 1 - self.fractions + self.fractions * self.lost() + TINY
+        unmatched, odds = lax.optimization_barrier((unmatched, self.fractions / unmatched))
+        return unmatched, _take(odds, busy) * total
 
     def _beyond(self, square: Any, variance: Any, shear: Any) -> Array:
         """Return the chance of a squared separation over `square`, by Hoyt's distribution."""

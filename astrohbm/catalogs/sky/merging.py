@@ -1,8 +1,9 @@
 """A short table that stands for the thousands of candidates in each large error circle.
 
 Like pairs of one source are replaced by two, with the same total weight and the same mean and
-variance of squared separation. The cells shrink until the error is small at the expected errors;
-`fit` measures it again across the posterior, and returns to every pair if it must.
+variance of squared separation. Their weights are then tilted to give each source's exact sum at a
+few sizes of error. The cells shrink until the error is small at other sizes; `fit` measures it
+again across the posterior, and returns to every pair if it must.
 """
 
 import numpy as np
@@ -10,11 +11,14 @@ import numpy as np
 from .counterparts import pair_density
 from .search import Pilot
 
+DEBUG = False
 LEAST_PAIRS = 20_000
 LEAST_PER_SOURCE = 60
 RELATIVE = "square", "shear", "first", "second"
-CELLS = 0.5, 0.3, 0.18, 0.1  # roughly in sd of the separation
-SCALES = 0.7, 1.0, 1.4  # times the expected errors, at which the result is checked
+CELLS = 1.0, 0.7, 0.5, 0.3, 0.18  # roughly in sd of the separation
+WIDTHS = 0.6, 0.95, 1.5, 2.4  # times the expected errors, at which the sums are matched
+SCALES = 0.7, 1.15, 1.9  # and those at which the result is checked
+SLACK = 3e-4  # the mismatch that is worth doubling a weight
 TOLERANCE = 0.01  # of the total ln L, in units of its scatter between skies if that is over 1
 
 
@@ -24,21 +28,40 @@ def merged(pairs: dict[str, np.ndarray], pilot: Pilot) -> dict[str, np.ndarray] 
     if len(slot) < LEAST_PAIRS or len(slot) < LEAST_PER_SOURCE * (slot[-1] + 1):
         return None
 
-    def log_likelihoods(table: dict[str, np.ndarray]) -> np.ndarray:
-        share, found = 1 / (1 + pairs["kind"].max()), []
-        for scale in SCALES:
-            density = pair_density(table, scale * pilot.scale, scale * pilot.floor, xp=np)
-            total = np.bincount(table["slot"], share * table["weight"] * density, slot[-1] + 1)
-            found.append(np.log(0.1 + 0.9 * total))
-        return np.array(found)
+    kinds = 1 + pairs["kind"].max()
+    floor = max(1.5 * pilot.floor, np.median(pairs["variance"]) ** 0.5 / 4)
+    shapes = (pilot.scale, 0.6 * pilot.floor), (0.8 * pilot.scale, floor)
+    anchors = [np.multiply(width, shape) for width in WIDTHS for shape in shapes]
+    checks = [np.multiply(scale, (pilot.scale, pilot.floor)) for scale in SCALES]
 
-    exact = None
+    def terms(table: dict[str, np.ndarray], errors: np.ndarray) -> np.ndarray:
+        return table["weight"] * pair_density(table, *errors, xp=np)
+
+    def sums(table: dict[str, np.ndarray], column: np.ndarray) -> np.ndarray:
+        return np.bincount(table["slot"] * kinds + table["kind"], column, (slot[-1] + 1) * kinds)
+
+    def log_likelihoods(table: dict[str, np.ndarray]) -> np.ndarray:
+        totals = np.array([sums(table, terms(table, errors)) for errors in checks])
+        return np.log(0.1 + 0.9 * totals.reshape(len(checks), -1, kinds).mean(axis=-1))
+
+    def tilt(table: dict[str, np.ndarray]) -> np.ndarray:
+        """Return the factors nearest to 1 for which the weights give the `wanted` sums."""
+        group = table["slot"] * kinds + table["kind"]
+        parts = np.array([terms(table, errors) for errors in anchors]) / (0.1 + wanted[:, group])
+        gap = wanted / (0.1 + wanted) - [sums(table, part) for part in parts]
+        gram = np.transpose([[sums(table, a * b) for a in parts] for b in parts])
+        pull = np.linalg.solve(gram + SLACK**2 * np.eye(len(parts)), gap.T[..., None])
+        return np.maximum(1 + np.vecdot(pull[group, :, 0], parts.T), 0)
+
+    wanted = np.array([sums(pairs, terms(pairs, errors)) for errors in anchors])
+    exact = log_likelihoods(pairs)
     for cell in CELLS:
         table = _in_cells(pairs, pilot, cell)
         if 2 * len(table["slot"]) > len(slot):
             break
-        exact = log_likelihoods(pairs) if exact is None else exact
+        table["weight"] *= tilt(table)
         error = log_likelihoods(table) - exact
+        if DEBUG: print(cell, len(table["slot"]), error.sum(1).round(3), np.abs(error).max(1).round(4)); continue
         allowed = TOLERANCE * np.maximum(np.linalg.norm(exact, axis=1), 1)
         if np.all(np.abs(error.sum(axis=1)) < allowed) and np.abs(error).max() < TOLERANCE / 2:
             return table

@@ -226,6 +226,7 @@ class SkyNeighbours(Catalog):
         means = {"variance": variance, "shear": shear, "square": radius**2 * covered}
         means["score"] = score
         self.rings = {k: np.bincount(ring, v, RINGS + 1) / counts for k, v in means.items()}
+        self.rings["count"] = 1.0 * np.bincount(ring, minlength=RINGS + 1)
         self.rings["variance"] += LEAST_VARIANCE
         self.rings["share"] = np.bincount(ring, covered, RINGS + 1) / covered.sum()
         self.sources = {"variance": np.array(sources.variance), "shear": shear, "radius": radius}
@@ -240,10 +241,9 @@ class SkyNeighbours(Catalog):
         short = merged(pairs, self.pilot)
         self.pairs, self.merged = _padded(pairs, slots), short and _padded(short, slots)
         self.busy = np.pad(ring[busy], (0, slots - len(busy)), constant_values=RINGS)
-        idle = np.bincount(np.delete(ring, busy), minlength=RINGS + 1)
         place = np.full(len(ring), slots - 1)
         place[busy] = np.arange(len(busy))
-        self.rings, self.sources = self.rings | {"idle": 1.0 * idle}, self.sources | {"slot": place}
+        self.sources = self.sources | {"slot": place}
         self.observed = np.zeros((len(ring), 4))
         self.observed[:, 0] = np.minimum(nearest / self.sources["radius"], 1)
 
