@@ -15,7 +15,7 @@ from skies import ARCSEC, cap_area, place, reliability, scatter, sky, three_skie
 import astrohbm as ahb
 from astrohbm.catalogs import SkyNeighbours, SkyPositions
 from astrohbm.catalogs.sky import search
-from astrohbm.catalogs.sky.counterparts import ring_fractions
+from astrohbm.catalogs.sky.counterparts import pair_density, ring_fractions
 from astrohbm.zoo import CrossMatch
 
 FIXED = {"fraction": 0.6, "error_scale": 1.0}
@@ -135,11 +135,14 @@ def test_large_circles_equal_quadrature_over_the_true_direction():
         law = stats.vonmises_fisher(centre, error.to_value("rad") ** -2)
         return law.pdf(np.moveaxis(grid.cartesian.xyz.value, 0, -1))
 
-    own = fisher(coords(first), 30 * u.deg) * weights * np.radians(2)
-    exact = [
-        4 * np.pi * np.sum(own * fisher(p, e)) for p, e in zip(coords(second), errors, strict=True)
-    ]
-    np.testing.assert_allclose(pairs(catalog)[1], exact, rtol=1e-8)
+    def exact(width):
+        own = fisher(coords(first), width * 30 * u.deg) * weights * np.radians(2)
+        others = map(fisher, coords(second), width * errors)
+        return np.array([4 * np.pi * np.sum(own * other) for other in others])
+
+    np.testing.assert_allclose(pairs(catalog)[1], plain := exact(1), rtol=1e-8)
+    tailed = pair_density(catalog.pairs, 1.0, 0.0, 0.2, np)[:3]
+    np.testing.assert_allclose(4 * np.pi * tailed, 0.8 * plain + 0.2 * exact(2), rtol=1e-8)
 
 
 def test_the_search_radius_biases_nothing():
@@ -353,6 +356,19 @@ def test_merged_candidates_give_the_likelihood_of_them_all(elliptical):
         )
         none = 1 - np.bincount(catalog.source, prob[: len(catalog.source)])  # from every pair
         np.testing.assert_allclose(each, np.log(unmatched / none), atol=3e-3)
+
+
+@pytest.mark.slow
+def test_merged_candidates_serve_a_fit_with_magnitudes_and_large_errors_in_both_catalogs():
+    wide = {"radius": 180, "err": (3600, 36_000), "other_err": np.geomspace(3600, 50_000, 8000)}
+    first, second, _, mag = sky(0, 30, 8000, **wide)
+    model = CrossMatch(SkyPositions(**first), SkyPositions(**second, mag=mag, area=41253), bins=2)
+    fit = ahb.fit(model, seed=0, ess=400)
+    print(len(model.catalog.source), "pairs in", len(model.catalog.merged["slot"]), "rows")
+    assert fit.converged and fit.level == 0
+    assert 4 * len(model.catalog.merged["slot"]) < len(model.catalog.source)
+    table = CrossMatch.matches(fit)
+    np.testing.assert_allclose(fit.members()["prob"], table["prob_any"], atol=0.05)
 
 
 @pytest.mark.slow

@@ -1,7 +1,6 @@
 """The likelihood of a source's neighbours, with the choice of its counterpart summed out."""
 
 import functools
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -23,9 +22,8 @@ TINY = 1e-100
 
 
 def pair_density(pairs: Any, scale: Any, floor: Any, tail: Any = None, xp: Any = jnp) -> Any:
-    if "first" not in pairs:
-        return geometry.gaussian(pairs, scale, floor, xp, tail)
-    return _mixed(lambda width: geometry.fisher(pairs, width * scale, width * floor, xp), tail)
+    density = geometry.fisher if "first" in pairs else geometry.gaussian
+    return density(pairs, scale, floor, xp, tail)
 
 
 @jax.jit
@@ -182,7 +180,9 @@ class Counterparts(Marginal):
                 found *= jnp.expm1(jnp.minimum(square - 4, 0) * rate) / jnp.expm1(-4 * rate)
             return found
 
-        return _mixed(chance, self.tail).mean(axis=0)
+        if self.tail is None:
+            return chance(1.0).mean(axis=0)
+        return ((1 - self.tail) * chance(1.0) + self.tail * chance(2.0)).mean(axis=0)
 
     def _nothing_within(self, radii: Any, sources: Any, fractions: Array) -> Array:
         """Return the chance that the first other catalog has no entry within so many `radii`."""
@@ -198,10 +198,6 @@ class Counterparts(Marginal):
         """Give NaN for any value but the catalog's own, whose candidates alone are known."""
         observed = self.catalog.observed
         return result if value is observed else jnp.where((value == observed).all(), result, np.nan)
-
-
-def _mixed(of_width: Callable[[float], Any], tail: Any) -> Any:
-    return of_width(1.0) if tail is None else (1 - tail) * of_width(1.0) + tail * of_width(2.0)
 
 
 def _take(table: Any, index: Any) -> Array:

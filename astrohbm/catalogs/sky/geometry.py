@@ -103,13 +103,21 @@ def gaussian(pairs: Any, scale: Any = 1.0, floor: Any = 0.0, xp: Any = np, tail:
     return precision * root * ((1 - tail) * root**3 + tail / 4) / (2 * np.pi)
 
 
-def fisher(pairs: Any, scale: Any = 1.0, floor: Any = 0.0, xp: Any = np) -> Any:
+def fisher(pairs: Any, scale: Any = 1.0, floor: Any = 0.0, xp: Any = np, tail: Any = None) -> Any:
     """Return the same for two Fisher distributions of any width (Budavári & Szalay 2008)."""
     a, b = 1 / (scale**2 * pairs["first"] + floor**2), 1 / (scale**2 * pairs["second"])
     loss = a * b * pairs["square"]
-    both = xp.sqrt(xp.maximum((a + b) ** 2 - loss, 1e-20))
-    ends = -xp.expm1(-2 * both) / (xp.expm1(-2 * a) * xp.expm1(-2 * b))
-    return a * b / both * ends * xp.exp(-loss / (both + a + b)) / (2 * np.pi)
+    both = xp.sqrt(xp.maximum((a + b) ** 2 - loss, 1e-12))
+    # Twice the errors make each exponent a quarter, so one set of exponentials serves both widths.
+    roots = [xp.exp(-x / 4) for x in (loss / (both + a + b), 2 * both, 2 * a, 2 * b)]
+
+    def shape(fall: Any, joint: Any, first: Any, second: Any) -> Any:
+        return fall * (1 - joint) / ((1 - first) * (1 - second))
+
+    found = shape(*((root**2) ** 2 for root in roots))
+    if tail is not None:
+        found = (1 - tail) * found + tail / 4 * shape(*roots)
+    return a * b / both * found / (2 * np.pi)
 
 
 def combine(first: Points, second: Points) -> Points:

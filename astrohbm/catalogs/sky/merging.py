@@ -6,20 +6,27 @@ few sizes of error. The cells shrink until the error is small at other sizes; `f
 again across the posterior, and returns to every pair if it must.
 """
 
+import itertools
+from typing import Any
+
 import numpy as np
 
 from .counterparts import pair_density
 from .search import Pilot
 
-DEBUG = False
 LEAST_PAIRS = 20_000
 LEAST_PER_SOURCE = 60
 RELATIVE = "square", "shear", "first", "second"
 CELLS = 1.0, 0.7, 0.5, 0.3, 0.18  # roughly in sd of the separation
-WIDTHS = 0.6, 0.95, 1.5, 2.4  # times the expected errors, at which the sums are matched
-SCALES = 0.7, 1.15, 1.9  # and those at which the result is checked
-SLACK = 3e-4  # the mismatch that is worth doubling a weight
-TOLERANCE = 0.01  # of the total ln L, in units of its scatter between skies if that is over 1
+# Multiples of the expected errors and of a likely floor, at which sums are matched and checked.
+# They span the priors, since bursts seldom say much about their own errors.
+MATCHED = (0.4, 0.6, 0.9, 1.35, 2.0, 3.2), (0.0, 0.9, 2.0, 4.5)
+CHECKED = (0.5, 0.75, 1.1, 1.7), (0.4, 1.3, 3.0)
+TAIL = 0.15  # the share of wider errors in the checks
+SLACKS = 1e-2, 1e-3, 1e-4, 1e-5  # mismatches that are worth doubling a weight
+MAX_TILT = 0.9
+SUMS_AT_ONCE = 4096
+EACH_ERROR, TOTAL_ERROR = 0.005, 0.03  # in the ln L of a source, and of them all
 
 
 def merged(pairs: dict[str, np.ndarray], pilot: Pilot) -> dict[str, np.ndarray] | None:
@@ -27,45 +34,59 @@ def merged(pairs: dict[str, np.ndarray], pilot: Pilot) -> dict[str, np.ndarray] 
     slot = pairs["slot"]
     if len(slot) < LEAST_PAIRS or len(slot) < LEAST_PER_SOURCE * (slot[-1] + 1):
         return None
-
     kinds = 1 + pairs["kind"].max()
     floor = max(1.5 * pilot.floor, np.median(pairs["variance"]) ** 0.5 / 4)
-    shapes = (pilot.scale, 0.6 * pilot.floor), (0.8 * pilot.scale, floor)
-    anchors = [np.multiply(width, shape) for width in WIDTHS for shape in shapes]
-    checks = [np.multiply(scale, (pilot.scale, pilot.floor)) for scale in SCALES]
+    anchors, checks = (
+        [(width * pilot.scale, width * share * floor) for width, share in itertools.product(*grid)]
+        for grid in (MATCHED, CHECKED)
+    )
 
-    def terms(table: dict[str, np.ndarray], errors: np.ndarray) -> np.ndarray:
-        return table["weight"] * pair_density(table, *errors, xp=np)
-
-    def sums(table: dict[str, np.ndarray], column: np.ndarray) -> np.ndarray:
-        return np.bincount(table["slot"] * kinds + table["kind"], column, (slot[-1] + 1) * kinds)
+    def terms(table: dict[str, np.ndarray], errors: Any, tail: Any = None) -> np.ndarray:
+        return table["weight"] * pair_density(table, *errors, tail, np)
 
     def log_likelihoods(table: dict[str, np.ndarray]) -> np.ndarray:
-        totals = np.array([sums(table, terms(table, errors)) for errors in checks])
-        return np.log(0.1 + 0.9 * totals.reshape(len(checks), -1, kinds).mean(axis=-1))
+        sums = np.array([np.bincount(table["slot"], terms(table, at, TAIL)) for at in checks])
+        return np.log(0.1 + 0.9 * sums / kinds)
 
-    def tilt(table: dict[str, np.ndarray]) -> np.ndarray:
-        """Return the factors nearest to 1 for which the weights give the `wanted` sums."""
-        group = table["slot"] * kinds + table["kind"]
-        parts = np.array([terms(table, errors) for errors in anchors]) / (0.1 + wanted[:, group])
-        gap = wanted / (0.1 + wanted) - [sums(table, part) for part in parts]
-        gram = np.transpose([[sums(table, a * b) for a in parts] for b in parts])
-        pull = np.linalg.solve(gram + SLACK**2 * np.eye(len(parts)), gap.T[..., None])
-        return np.maximum(1 + np.vecdot(pull[group, :, 0], parts.T), 0)
-
-    wanted = np.array([sums(pairs, terms(pairs, errors)) for errors in anchors])
+    # The shares of the kinds are free, so each kind of each source has its own sum.
+    groups, group = np.unique(slot * kinds + pairs["kind"], return_inverse=True)
+    wanted = np.array([np.bincount(group, terms(pairs, errors)) for errors in anchors])
     exact = log_likelihoods(pairs)
+    totals = exact.sum(axis=1, keepdims=True)
+    care = 1 / (1 + (totals.max() - totals) / 4)  # the posterior seldom goes where L is low
     for cell in CELLS:
         table = _in_cells(pairs, pilot, cell)
         if 2 * len(table["slot"]) > len(slot):
             break
-        table["weight"] *= tilt(table)
-        error = log_likelihoods(table) - exact
-        if DEBUG: print(cell, len(table["slot"]), error.sum(1).round(3), np.abs(error).max(1).round(4)); continue
-        allowed = TOLERANCE * np.maximum(np.linalg.norm(exact, axis=1), 1)
-        if np.all(np.abs(error.sum(axis=1)) < allowed) and np.abs(error).max() < TOLERANCE / 2:
+        edges = (table["slot"] * kinds + table["kind"]).searchsorted([*groups, groups[-1] + 1])
+        for start in range(0, len(groups), SUMS_AT_ONCE):
+            own = edges[start : start + SUMS_AT_ONCE + 1]
+            part = {name: column[own[0] : own[-1]] for name, column in table.items()}
+            found = np.array([terms(part, errors) for errors in anchors])
+            part["weight"] *= _tilt(found, own[:-1] - own[0], wanted[:, start:][:, :SUMS_AT_ONCE])
+        error = care * (log_likelihoods(table) - exact)
+        if np.abs(error.sum(axis=1)).max() < TOTAL_ERROR and np.abs(error).max() < EACH_ERROR:
             return table
     return None
+
+
+def _tilt(terms: np.ndarray, starts: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Return the factors nearest to 1 that give each run of `terms` its `wanted` sums.
+
+    Both have a row per size of error. Each run takes the closest match that keeps its factors tame.
+    """
+    run = np.repeat(np.arange(len(starts)), np.diff(starts, append=terms.shape[1]))
+    unit = 0.1 + wanted  # a sum far below 1 does not count in L
+    terms = terms / unit[:, run]
+    gap = wanted / unit - np.add.reduceat(terms, starts, axis=1)
+    gram = np.transpose([np.add.reduceat(terms * row, starts, axis=1) for row in terms])
+    factors = np.ones(len(run))
+    for slack in SLACKS:
+        pull = np.linalg.solve(gram + slack**2 * np.eye(len(terms)), gap.T[..., None])
+        change = np.vecdot(pull[run, :, 0], terms.T)
+        tame = np.maximum.reduceat(np.abs(change), starts) < MAX_TILT
+        factors = np.where(tame[run], 1 + change, factors)
+    return factors
 
 
 def _in_cells(pairs: dict[str, np.ndarray], pilot: Pilot, cell: float) -> dict[str, np.ndarray]:
@@ -77,7 +98,8 @@ def _in_cells(pairs: dict[str, np.ndarray], pilot: Pilot, cell: float) -> dict[s
     floor = pilot.floor**2 / variance
     least = np.minimum.reduceat(variance, np.flatnonzero(np.diff(pairs["slot"], prepend=-1)))
     keys = [np.log1p(np.sqrt(square / (pilot.scale**2 + floor)) / 2) * 2.5]
-    keys.append(np.log1p(floor + np.median(least) / variance) * 2 + np.log1p(10 * variance))
+    # Both terms fall as the variance grows, or unlike pairs would share a cell.
+    keys.append(np.log1p(floor + np.median(least) / variance) * 2 - np.log1p(10 * variance))
     if "along" in pairs:
         scaled["along"] = pairs["along"] / variance / (pairs["square"] + 1e-300)
         keys += [4 * scaled["along"], 4 * scaled["shear"]]
