@@ -430,6 +430,55 @@ def from_the_process(n, err):
         yield weights[i], means[i, :, None], sds[i, :, None, None] ** 2
 
 
+def tempered_odds(x, variance, rng, count=1200):
+    """Return the ln odds on two components, by tempering, against one on a grid."""
+    centre, width, reach = x.mean(), 3 * x.std(), special.logit(1 - 3.5 / len(x))
+
+    def like(mean, sd):
+        total = variance + sd[:, None] ** 2
+        return np.exp(np.maximum(-((x - mean[:, None]) ** 2) / total / 2, -300)) / np.sqrt(total)
+
+    def log_like(p):  # the smaller weight's logit, then each mean and sd in the priors' units
+        weight, (first, second) = special.expit(p[:, :1]), width * p[:, 1:].T.reshape(2, 2, -1)
+        both = weight * like(centre + first[0], first[1])
+        return np.log(both + (1 - weight) * like(centre + second[0], second[1])).sum(axis=1)
+
+    p = np.column_stack([rng.uniform(-reach, 0, count), rng.normal(size=(count, 4))])
+    height, two = log_like(p), np.log(reach)
+    for before, heat in itertools.pairwise([0, *np.geomspace(0.003, 1, 14)]):
+        two += special.logsumexp(gain := (heat - before) * height) - np.log(count)
+        kept = special.softmax(gain).cumsum().searchsorted((np.arange(count) + 0.5) / count)
+        p, height = p[kept], height[kept]
+        for _ in range(8):
+            p[:, 2::2] = np.abs(p[:, 2::2])
+            stride = rng.choice([0.15, 0.4, 0.9], (count, 1)) * (rng.random(p.shape) < 0.7)
+            new = p + stride * (rng.permutation(p) - rng.permutation(p))
+            allowed = (np.abs(new[:, 0] + reach / 2) < reach / 2) & (new[:, 2::2] > 0).all(axis=1)
+            reached = np.full(count, -np.inf)
+            reached[allowed] = log_like(new[allowed])
+            gain = heat * (reached - height) + (p**2 - new**2)[:, 1:].sum(axis=1) / 2
+            moved = gain > -rng.exponential(size=count)
+            p[moved], height[moved] = new[moved], reached[moved]
+    mean, sd = np.mgrid[-0.2:0.2:0.005, 0.15:0.5:0.005].reshape(2, -1)
+    one = np.log(like(centre + width * mean, width * sd)).sum(axis=1) - (mean**2 + sd**2) / 2
+    return two - special.logsumexp(one, b=0.005**2 / np.pi)
+
+
+@pytest.mark.slow
+def test_close_odds_include_a_weak_component_far_from_any_peak():
+    errors, rng = [], np.random.default_rng(0)
+    for seed, truth in enumerate(from_the_process(100, 0.3)):
+        data = simulate(100, seed, truth, err=0.3)
+        one, two = zoo.Deconvolution(**data, max_components=2).peaks.numbers
+        if max(one, two) < 0.8:
+            exact = tempered_odds(data["x"].ravel(), data["cov"].ravel(), rng)
+            errors.append(np.log(two / one) - exact)
+        if len(errors) == 12:
+            break
+    print(f"ln odds off by {np.mean(errors):+.2f}, with an sd of {np.std(errors):.2f}")
+    assert abs(np.mean(errors)) < 0.3 and np.abs(errors).max() < 1
+
+
 @pytest.mark.slow
 def test_the_density_covers_when_the_number_of_components_is_in_doubt():
     ranks, x = [], np.linspace(-3, 3, 13)
@@ -439,7 +488,7 @@ def test_the_density_covers_when_the_number_of_components_is_in_doubt():
             fit = ahb.fit(model, seed=seed, ess=400)
             assert any("density() allows for that" in warning for warning in fit.warnings)
             both = (
-                model.density(fit),
+                model.density(fit, draws=1000),
                 DeconvolvedDensity(*map(fit.__getitem__, fixed(truth)["priors"])),
             )
             true = DeconvolvedDensity(*truth).log_prob(x)
@@ -474,6 +523,22 @@ def test_a_large_catalog_is_summed_from_its_expansion():
     few, whole = np.array(totals(model.catalog, PLANE[0], PLANE[1] + 0.3, PLANE[2]))
     assert few == pytest.approx(whole, abs=1e-6)  # far from the peak, every object counts
     assert len(fit.members()) == 60_000
+
+
+@pytest.mark.slow
+def test_an_expansion_gives_the_whole_catalogs_posterior_or_gives_way_to_it():
+    model = zoo.Deconvolution(**simulate(20_000, truth=PLANE), components=2)
+    quick = ahb.fit(model, seed=0, ess=10_000)
+    few = model.catalog.expansion
+    # A slope that would move the posterior by about 1 sd must be noticed.
+    model.catalog.expansion = few._replace(slope=few.slope + np.diag(few.information) ** 0.5 / 3)
+    whole = ahb.fit(model, seed=1, ess=10_000)
+    assert quick.converged and whole.converged and (quick.level, whole.level) == (0, 1)
+    for name in "weights", "means", "covariances":
+        ours, theirs = (fit[name].reshape(len(fit[name]), -1).T for fit in (quick, whole))
+        for draws, reference in zip(ours, theirs, strict=True):
+            cdf = stats.ecdf(reference).cdf.evaluate
+            assert_quantiles(draws, cdf, 5000, (0.002, 0.025, 0.16, 0.5, 0.84, 0.975, 0.998))
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ lower triangle of a Cholesky factor diag(d) U, with ln d in place of U's unit di
 """
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,14 +13,15 @@ import numpy as np
 from scipy.special import betaln, gammaln
 
 from ...catalogs.normal import LOG_2PI
-from ...catalogs.vectors.projected import Mixture, Rows, Shared, symmetric
+from ...catalogs.vectors.projected import NUMPY_TERMS, Mixture, Projected, Rows, Shared, symmetric
 
 PRIOR_WIDTH = 3.0  # of the default priors on means and sds, in units of the data's spread
 SMALLEST_SD = 1e-7
 MAX_STEPS = 300
 MAX_CURVATURE_WORK = 2e7  # objects × components × parameters
-MAX_SAMPLING_WORK = 2e7  # objects × components × draws
-RATIO_ERROR = 0.15
+MAX_SAMPLING_WORK = 24_000_000  # objects × parameters × draws
+MAX_DRAWS, KEPT_DRAWS = 40_000, 200
+RATIO_ERROR = 0.05
 
 
 def sum_over(rows: Rows, mixture: Mixture, information: bool = False) -> tuple[Any, Any, Any]:
@@ -37,6 +39,26 @@ def sum_over(rows: Rows, mixture: Mixture, information: bool = False) -> tuple[A
         scores = scores.reshape(sums.size, -1)
         outer = outer + scores @ scores.T
     return height, sums, outer
+
+
+def _log_likelihoods(rows: Rows, mixtures: Mixture) -> np.ndarray:
+    """Return ln L for many mixtures, which lie along a further first axis."""
+    count, components, size = mixtures.mean.shape
+    step, found = max(1, NUMPY_TERMS // components // len(rows.value[0])), np.zeros(count)
+    for start, (_, part) in itertools.product(range(0, count, step), rows.runs(components)):
+        weight, mean, cov = (array[start : start + step] for array in mixtures[:3])
+        seen = Projected(mean.reshape(-1, size), cov.reshape(-1, size, size), part)
+        terms = seen.log_density(np).reshape(*weight.shape, -1) + np.log(weight)[..., None]
+        peak = terms.max(axis=1)
+        total = np.exp(np.maximum(terms - peak[:, None], -230)).sum(axis=1)  # no subnormals
+        found[start : start + step] += (peak + np.log(total)).sum(axis=1)
+    return found
+
+
+def resampled(weights: np.ndarray, count: int) -> np.ndarray:
+    """Index `count` draws of equal weight."""
+    edges = weights.cumsum()
+    return edges.searchsorted((np.arange(count) + 0.5) / count * edges[-1])
 
 
 def expect_maximise(rows: Rows, mixture: Mixture, steps: int) -> Mixture:
@@ -113,29 +135,33 @@ class Ascent:
         return (axes / np.sqrt(np.maximum(np.abs(values), 0.03))).T @ frame
 
     def sampled(
-        self, factor: Callable[[Mixture], float], rng: np.random.Generator
-    ) -> tuple[list[Mixture], np.ndarray]:
-        """Return draws with weights, which sum to ∫ prior × L × `factor` over exp(`log_mass`).
+        self, factor: Callable[[np.ndarray], np.ndarray], rng: np.random.Generator
+    ) -> tuple[list[Mixture], float]:
+        """Return draws from prior × L × `factor` of the weights, and ln of its integral.
 
-        It stops at an error of `RATIO_ERROR`, or when the work allowed for it is spent.
+        It stops at an error of `RATIO_ERROR`, or when the work allowed for it is spent. A weak
+        component has much of its mass far from the peak, which takes many heavy-tailed draws.
         """
-        size, dof = self.point.size, 8
-        draws, ratios = list[Mixture](), list[float]()
-        most = np.clip(MAX_SAMPLING_WORK / len(self.rows.value[0]) / len(self.point), 100, 1500)
+        size, dof = self.point.size, 2
+        most = np.clip(MAX_SAMPLING_WORK // len(self.rows.value[0]) // size, 200, MAX_DRAWS)
         constant = gammaln((dof + size) / 2) - gammaln(dof / 2) - size / 2 * np.log(dof / 2)
+        points, ratios, batch = np.zeros((0, *self.point.shape)), np.zeros(0), max(100, most // 10)
         while len(ratios) < most:
-            for _ in range(100):
-                offset = rng.standard_normal(size) / np.sqrt(rng.chisquare(dof) / dof)
-                point = self.point + (offset @ self.frame).reshape(self.point.shape)
-                with np.errstate(all="ignore"):
-                    height, _, mixture, _ = self._at(point)
-                proposal = constant - (dof + size) / 2 * np.log1p(offset @ offset / dof)
-                log_ratio = height - self.height - proposal
-                ratios.append(np.exp(log_ratio) * factor(mixture) if log_ratio > -30 else 0.0)
-                draws.append(mixture)
-            if np.std(ratios) < RATIO_ERROR * np.mean(ratios) * np.sqrt(len(ratios)):
+            offset = rng.standard_normal((batch, size)) / np.sqrt(
+                rng.chisquare(dof, (batch, 1)) / dof
+            )
+            new = self.point + (offset @ self.frame).reshape(batch, *self.point.shape)
+            proposal = constant - (dof + size) / 2 * np.log1p(np.vecdot(offset, offset) / dof)
+            with np.errstate(all="ignore"):
+                mixtures, log_prior, *_ = self._unpacked(new)
+                height = log_prior + _log_likelihoods(self.rows, mixtures)
+                found = np.exp(height - self.height - proposal) * factor(mixtures.weight)
+            points = np.concatenate([points, new])
+            ratios = np.append(ratios, np.where(np.isfinite(found), found, 0.0))
+            if ratios.std() < RATIO_ERROR * ratios.mean() * np.sqrt(len(ratios)):
                 break
-        return draws, np.array(ratios) / len(ratios)
+        kept = self._unpacked(points[resampled(ratios, KEPT_DRAWS)])[0]
+        return [*map(Mixture, *kept[:3])], self.log_mass() + np.log(ratios.mean() + 1e-300)
 
     def log_mass(self) -> float:
         """Return ln ∫ prior × likelihood around this peak, by Laplace's method.
@@ -150,19 +176,32 @@ class Ascent:
         gauge = np.log(count) - LOG_2PI / 2  # undoes the term that fixes the log weights' sum
         return self.height + count * constant + gauge + total * LOG_2PI / 2 + log_volume
 
+    def _unpacked(self, point: np.ndarray) -> tuple[Mixture, Any, np.ndarray, np.ndarray]:
+        """Return the mixture, its ln prior, d and U. `point` may have further leading axes."""
+        size, (i, j) = self.size, self.lower
+        logits, mean, triangle = point[..., 0], point[..., 1 : 1 + size], point[..., 1 + size :]
+        weight = np.exp(logits - logits.max(axis=-1, keepdims=True))
+        weight /= weight.sum(axis=-1, keepdims=True)
+        d, unit = np.exp(triangle[..., i == j]), np.zeros((*mean.shape, size))
+        unit[..., i, j] = np.where(i == j, 1.0, triangle)
+        root, log_prior = d[..., None] * unit, -(logits.sum(axis=-1) ** 2) / 2
+        if self.prior:  # Dirichlet, Normal, HalfNormal and LKJ, with these coordinates' Jacobians
+            lengths = (unit**2).sum(axis=-1)
+            squares = (mean**2 + d**2 * lengths) / PRIOR_WIDTH**2
+            each = np.log(d) - size / 2 * np.log(lengths) - squares / 2
+            log_prior += (np.log(weight) + each.sum(axis=-1)).sum(axis=-1)
+        cov = root @ root.mT + SMALLEST_SD**2 * np.eye(size)
+        return Mixture(weight, mean, cov), log_prior, d, unit
+
     def _at(
         self, point: np.ndarray, curvature: bool = False
     ) -> tuple[float, np.ndarray, Mixture, np.ndarray]:
         """Return the height, its gradient, the mixture and, if asked, a rough precision."""
         size, (i, j), eye = self.size, self.lower, np.eye(self.size)
         logits, mean, triangle = point[:, 0], point[:, 1 : 1 + size], point[:, 1 + size :]
-        weight = np.exp(logits - logits.max())
-        weight /= weight.sum()
-        d, unit = np.exp(triangle[:, i == j]), np.zeros((len(point), size, size))
-        unit[:, i, j] = np.where(i == j, 1.0, triangle)
-        root = d[..., None] * unit
+        mixture, log_prior, d, unit = self._unpacked(point)
+        weight, root = mixture.weight, d[..., None] * unit
         cov = root @ root.mT
-        mixture = Mixture(weight, mean, cov + SMALLEST_SD**2 * eye)
         with np.errstate(all="ignore"):
             height, slopes, information = sum_over(self.rows, mixture, curvature)
         mixture = mixture._replace(log_likelihood=height)
@@ -174,13 +213,11 @@ class Ascent:
         chain = np.tile(np.eye(point.shape[1]), (len(point), 1, 1))
         chain[:, 1 + size :, 1 + size :] = change * np.where(i == j, 0.5, 1.0)
         slope = (chain @ slopes[..., None])[..., 0]
-        height -= logits.sum() ** 2 / 2
+        height += log_prior
         slope[:, 0] -= logits.sum()
         lengths = (unit**2).sum(axis=-1)
-        if self.prior:  # Dirichlet, Normal, HalfNormal and LKJ, with these coordinates' Jacobians
+        if self.prior:
             pressure = d**2 * lengths / PRIOR_WIDTH**2
-            height += np.log(weight).sum() - (mean**2).sum() / PRIOR_WIDTH**2 / 2
-            height += (np.log(d) - size / 2 * np.log(lengths) - pressure / 2).sum()
             tilt = -((size + pressure) / lengths)[:, i] * triangle
             triangle_slope = np.where(i == j, 1 - pressure[:, i], tilt)
             slope += np.column_stack(

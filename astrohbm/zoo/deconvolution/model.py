@@ -15,12 +15,12 @@ from ...inference.relabelling import MAX_COMPONENTS
 from ...workflow import Fit, Model, Prior
 from ...workflow.members import members
 from ...workflow.result import ONE_SIGMA
-from .ascent import Ascent
+from .ascent import Ascent, resampled
 from .density import DeconvolvedDensity
 from .peaks import MixturePeaks, stacked
 from .plot import plot
 from .priors import broadcast, defaults, guesses
-from .search import Search, measure_frame
+from .search import Search, measure_frame, process_prior
 
 if TYPE_CHECKING:
     from astropy.table import Table
@@ -158,7 +158,12 @@ class Deconvolution(Model):
             raise ValueError(f"draws must be a positive whole number; got {draws!r}.")
         draws, rivals = min(draws, fit.run.count), self._rivals()
         lost = int(draws * (1 - self.peaks.numbers.max())) if rivals else 0
-        chosen = fit.run.subset(fit.run.spaced(draws - lost))
+        index = fit.run.spaced(draws - lost)
+        if rivals:  # they follow the process's prior on the weights, and the fit a flat one
+            index = fit.run.spaced(fit.run.count)
+            prior = process_prior(fit["weights"][index], len(self.catalog), self.catalog.dimensions)
+            index = index[resampled(prior, draws - lost)]
+        chosen = fit.run.subset(index)
         own = map(Mixture, chosen["weights"], chosen["means"], chosen["covariances"])
         others = [rivals[int((i + 0.5) / lost * len(rivals))] for i in range(lost)]
         return self._density(*stacked([*own, *others]))

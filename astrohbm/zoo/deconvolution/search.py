@@ -1,5 +1,6 @@
 """Find the peaks of a deconvolved mixture's posterior, and how many components it has."""
 
+import functools
 import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from scipy.special import softmax
 from ...catalogs import NoisyVectors
 from ...catalogs.vectors.projected import Mixture, Projected, Rows, Shared, sparse_dot
 from ..regression.scales import spread_out
-from .ascent import SMALLEST_SD, Ascent, expect_maximise
+from .ascent import SMALLEST_SD, Ascent, expect_maximise, resampled
 
 FIRST_ROWS = 1500  # searched among; four times as many when those do not show another component
 MOST_ROWS = 24_000
@@ -99,26 +100,14 @@ class Search:
     def with_number_chosen(
         self, concentration: float, most: int
     ) -> tuple[list[Ascent], np.ndarray, list[Mixture]]:
-        """Return the likeliest number's peaks, each number's probability, and draws of its rivals.
-
-        A Dirichlet process gives a partition into k groups a prior ∝ concentration^k Π Γ(n_j).
-        Summed over partitions, that is a k-component mixture with a prior Π 1 / w_j on its weights.
-        """
-        # The process also expects groups of a few strays, which have no shape to report.
-        least = (self.size + 2.5) / self.total
-
-        def process(weight: np.ndarray) -> float:
-            return float(np.prod(1 / weight)) if weight.min() > least or len(weight) == 1 else 0.0
-
-        def log_mass(peak: Ascent) -> float:
-            return peak.log_mass() + len(peak.point) * np.log(concentration)
+        """Return the likeliest number's peaks, each number's probability, and the rest's draws."""
+        process = functools.partial(process_prior, objects=self.total, dimensions=self.size)
 
         def sampled(peak: Ascent, peaks: list[Ascent]) -> list[tuple[Mixture, float]]:
             others = [other.mixture for other in peaks if other is not peak]
-            draws, weights = peak.sampled(
-                lambda draw: process(draw.weight) * _owns(peak.mixture, others, draw), self.rng
-            )
-            return list(zip(draws, log_mass(peak) + np.log(weights + 1e-300), strict=True))
+            draws, log_mass = peak.sampled(process, self.rng)
+            each = log_mass + len(peak.point) * np.log(concentration) - np.log(len(draws))
+            return [(draw, each) for draw in draws if _owns(peak.mixture, others, draw)]
 
         found: list[list[Ascent]] = []
         odds: list[float] = []
@@ -127,8 +116,8 @@ class Search:
                 self._grow()
                 self._revise()
             found.append([peak for peak in self._finished(0.02) if process(peak.mixture.weight)])
-            masses = [log_mass(peak) + np.log(process(peak.mixture.weight)) for peak in found[-1]]
-            odds.append(np.logaddexp.reduce(masses))
+            masses = [peak.log_mass() + np.log(process(peak.mixture.weight)) for peak in found[-1]]
+            odds.append(np.logaddexp.reduce(masses) + len(found) * np.log(concentration))
         # Laplace's method can be off by an e-fold for a weak component, so settle close calls.
         close = np.flatnonzero(np.array(odds) > max(odds) - CLOSE)
         drawn = {}
@@ -225,6 +214,17 @@ class Search:
                 yield _joined(mixture, weights[gain[seed].argmax()], [means[seed]], [covs[seed]])
 
 
+def process_prior(weight: np.ndarray, objects: int, dimensions: int) -> np.ndarray:
+    """Return a Dirichlet process's prior on the weights along the last axis.
+
+    It gives a partition into k groups a prior ∝ concentration^k Π Γ(n_j). Summed over partitions,
+    that is a k-component mixture with a prior Π 1 / w_j on its weights.
+    """
+    # The process also expects groups of a few strays, which have no shape to report.
+    counted = (weight.min(axis=-1) * objects > dimensions + 2.5) | (weight.shape[-1] == 1)
+    return counted / np.maximum(weight.prod(axis=-1), 1e-300)
+
+
 def mismatch(means: np.ndarray, covs: np.ndarray, other: Mixture) -> np.ndarray:
     """Return the Bhattacharyya distance of each component, (..., K), from each of `other`'s."""
     pooled = (covs[..., None, :, :] + other.cov) / 2
@@ -248,8 +248,8 @@ def _resampled(draws: list[tuple[Mixture, float]]) -> list[Mixture]:
     """Return `RIVAL_DRAWS` of equal weight, from draws with log weights."""
     if not draws:
         return []
-    edges = softmax([log_weight for _, log_weight in draws]).cumsum()
-    return [draws[i][0] for i in edges.searchsorted((np.arange(RIVAL_DRAWS) + 0.5) / RIVAL_DRAWS)]
+    weights = softmax([log_weight for _, log_weight in draws])
+    return [draws[i][0] for i in resampled(weights, RIVAL_DRAWS)]
 
 
 def _novel(mixtures: list[Mixture]) -> Iterator[bool]:
