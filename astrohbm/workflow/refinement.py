@@ -38,7 +38,8 @@ class Refinement:
         return self.of_program(self.source.whole())
 
     def of_program(self, program: Program) -> Run:
-        if not integration.approximate_sites(program):
+        # With nothing to sample, the error cannot vary across the posterior.
+        if not (integration.approximate_sites(program) and program.names("latent")):
             return self.draw(program)
 
         def preview(outlook: Outlook) -> None:
