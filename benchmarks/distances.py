@@ -18,6 +18,7 @@ LENGTH_SCALE = 1000.0
 LEVELS = np.array([0.1585, 0.8415])
 LARGEST = dict.fromkeys(["latent", "grid", "scipy"], 5000)
 MOST_DRAWS = 16_000
+CONTENDERS = "learned", "latent", "grid", "fixed", "scipy"
 
 
 def simulate(size):
@@ -108,10 +109,12 @@ def measure(contender, size, draws):
     low, high, chains = run(*data)
     seconds = time.perf_counter() - start
     assert abs(np.mean((low < data[0]) & (data[0] < high)) - 0.683) < 0.02 + 2 / np.sqrt(size)
+    if chains is None:
+        return seconds, 1000
 
     from arviz_stats import ess
 
-    return seconds, 1000 if chains is None else float(ess(chains))
+    return seconds, float(ess(chains))
 
 
 def cell(contender, size):
@@ -127,6 +130,7 @@ def cell(contender, size):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", type=int, nargs="+", default=[100, 1000, 5000, 100_000])
+    parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=CONTENDERS)
     parser.add_argument("--job", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.job:
@@ -135,7 +139,7 @@ def main():
     print("| Stars | astrohbm | NumPyro, latent | NumPyro, grid | astrohbm, fixed | SciPy, fixed |")
     print("|--:|--:|--:|--:|--:|--:|")
     for size in options.sizes:
-        cells = [cell(name, size) for name in ("learned", "latent", "grid", "fixed", "scipy")]
+        cells = [cell(name, size) if name in options.only else "" for name in CONTENDERS]
         print(f"| {size:,} | {' | '.join(cells)} |", flush=True)
 
 

@@ -1,6 +1,6 @@
 """Weighted stars, more at each level, whose ln L adds up to that of the whole catalog.
 
-They need no pass over the catalog, so a fit is up to 3 times as fast as on the general subset.
+They need no pass over the catalog, so a fit is over twice as fast as on the general subset.
 """
 
 from typing import TYPE_CHECKING
