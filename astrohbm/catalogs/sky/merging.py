@@ -20,8 +20,8 @@ RELATIVE = "square", "shear", "first", "second"
 CELLS = 1.0, 0.7, 0.5, 0.3, 0.18  # roughly in sd of the separation
 # Multiples of the expected errors and of a likely floor, at which sums are matched and checked.
 # They span the priors, since bursts seldom say much about their own errors.
-MATCHED = (0.4, 0.6, 0.9, 1.35, 2.0, 3.2), (0.0, 0.9, 2.0, 4.5)
-CHECKED = (0.5, 0.75, 1.1, 1.7), (0.4, 1.3, 3.0)
+MATCHED = (0.3, 0.5, 0.85, 1.4, 2.4, 4.0), (0.0, 1.0, 2.5, 6.0, 14.0)
+CHECKED = (0.4, 0.7, 1.1, 2.0), (0.4, 1.6, 4.0, 9.0)
 TAIL = 0.15  # the share of wider errors in the checks
 SLACKS = 1e-2, 1e-3, 1e-4, 1e-5  # mismatches that are worth doubling a weight
 MAX_TILT = 0.9
