@@ -164,6 +164,7 @@ def test_the_search_finds_a_faint_clump_inside_a_disc_and_halo():
     np.testing.assert_allclose(shuffled.weights, best.weights, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_errors_of_mixed_sizes_are_not_taken_for_components():
     rng = np.random.default_rng(0)
     err = rng.choice([0.1, 3.0], 600)
@@ -191,7 +192,8 @@ def test_the_odds_on_one_or_two_components_match_a_sum_over_partitions():
     counted = share.cdf(8.5 / 12) - share.cdf(3.5 / 12)  # a weight of fewer objects does not count
     two = (counted * weight[:-1]) @ weight[-2::-1] / 2  # each group with its complement
     chances = model.component_probabilities
-    assert math.log(chances[2] / chances[1]) == pytest.approx(math.log(two / weight[-1]), abs=0.3)
+    print(odds := math.log(chances[2] / chances[1]), exact := math.log(two / weight[-1]))
+    assert odds == pytest.approx(exact, abs=0.3)
 
 
 def test_the_search_climbs_the_programs_own_posterior():
