@@ -69,4 +69,9 @@ def _knots(measured: Noisy, low: Any, high: Any) -> list[Array]:
 def _log_knots(axis: Axis) -> Array:
     """Return a law's knots in ln r, whatever its own coordinate."""
     knots = axis.knots if axis.scale is None else axis.centre + axis.scale * jnp.sinh(axis.knots)
-    return jnp.clip(knots if axis.log else jnp.log(jnp.maximum(knots, 1e-100)), -REACH, REACH)
+    if axis.log:
+        return jnp.clip(knots, -REACH, REACH)
+    knots = jnp.clip(jnp.log(jnp.maximum(knots, 1e-100)), -REACH, REACH)
+    # Mass that runs down to zero would otherwise lie in one panel of many e-folds.
+    first = jnp.where(knots > -REACH, knots, REACH).min(axis=0)
+    return merge(knots, stack(first - 9, first - 3))
