@@ -147,9 +147,8 @@ class Ascent:
         constant = gammaln((dof + size) / 2) - gammaln(dof / 2) - size / 2 * np.log(dof / 2)
         points, ratios, batch = np.zeros((0, *self.point.shape)), np.zeros(0), max(100, most // 10)
         while len(ratios) < most:
-            offset = rng.standard_normal((batch, size)) / np.sqrt(
-                rng.chisquare(dof, (batch, 1)) / dof
-            )
+            offset = rng.standard_normal((batch, size))
+            offset /= np.sqrt(rng.chisquare(dof, (batch, 1)) / dof)
             new = self.point + (offset @ self.frame).reshape(batch, *self.point.shape)
             proposal = constant - (dof + size) / 2 * np.log1p(np.vecdot(offset, offset) / dof)
             with np.errstate(all="ignore"):
