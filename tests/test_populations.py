@@ -83,7 +83,7 @@ def test_members_are_eddington_corrected(faint):
 
 def test_members_come_the_same_in_pieces(faint, monkeypatch):
     whole = faint[0].members()
-    monkeypatch.setattr(catalogs.survey, "PIECE", 500 * 108)
+    monkeypatch.setattr(catalogs.surveys.survey, "PIECE", 500 * 108)
     pieces = faint[0].members()
     assert len(pieces) == 1200 and np.all(
         np.abs(pieces["value_lo"] - whole["value_lo"]) < 0.05 * whole["value_sd"]
