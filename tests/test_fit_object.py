@@ -233,7 +233,16 @@ def test_other_files_are_explained(fit, tmp_path):
         ahb.load(path)
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "tests/saved").glob("*.nc")), ids=lambda p: p.stem)
+COSTLY_FILES = "format3_cluster", "format3_light_curve_population", "format3_supernova_light_curves"
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        pytest.param(path, id=path.stem, marks=[pytest.mark.slow] * (path.stem in COSTLY_FILES))
+        for path in sorted((ROOT / "tests/saved").glob("*.nc"))
+    ],
+)
 def test_files_from_released_formats_open_whole(path):
     """These files are never regenerated: a release that cannot open them needs a migration."""
     fit = ahb.load(path)

@@ -141,6 +141,8 @@ def _migrated(version: int, node: dict[str, Any]) -> dict[str, Any]:
         return node
     if version < 2 and node["class"] == "OrthogonalRegression":
         node["arguments"]["dict"]["along"] = "uniform"  # the only choice there was
+    if version < 3 and node["class"] in ("Cluster", "ClusterStars"):
+        node["arguments"]["dict"]["field"] = "fewest"  # it was not stored, and is fitted as it was
     if version < 3:
         node["class"] = RENAMED_IN_3["classes"].get(node["class"], node["class"])
         names = RENAMED_IN_3.get(node["class"], {})

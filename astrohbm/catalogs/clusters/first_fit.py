@@ -39,11 +39,12 @@ class _Trial(NamedTuple):
 
 
 def fit_field(
-    x: np.ndarray, noise: np.ndarray, seed: Mixture, log_photometry: Any, most: int
+    x: np.ndarray, noise: np.ndarray, seed: Mixture, log_photometry: Any, most: int, spare: bool
 ) -> FirstFit:
     """Fit both classes, starting with the cluster at `seed`.
 
-    `log_photometry` is each star's density in the second block, if it is a member.
+    `log_photometry` is each star's density in the second block, if it is a member. A `spare`
+    astrometric field has twice the components that the data demand, and is fitted more closely.
     """
     near = -seed.log_terms(x, noise, BLOCKS[:1])[0]
     order, stride = np.argsort(near), 1 + max(len(near) - NEAREST, 0) // THINNED
@@ -51,6 +52,7 @@ def fit_field(
     counts = np.where(np.arange(len(rows)) < NEAREST, 1.0, stride)
     log_photometry = np.broadcast_to(log_photometry, near.shape)
     fitter = _Fitter(x[:, rows], noise[..., rows], log_photometry[rows], counts, seed)
+    fitter.spare = spare
 
     best = fitter.grow(seed, most)
     member = best.cluster.log_terms(x, noise, BLOCKS[:1])[0] + log_photometry
@@ -65,6 +67,8 @@ def fit_field(
 
 class _Fitter:
     """Extreme deconvolution (Bovy, Hogg & Roweis 2011), with one component for the cluster."""
+
+    spare: bool
 
     def __init__(self, x: Any, noise: Any, log_photometry: Any, counts: Any, seed: Mixture) -> None:
         self.x, self.noise = np.ascontiguousarray(x), np.ascontiguousarray(noise)
@@ -89,7 +93,7 @@ class _Fitter:
             trial = self.run(best.cluster, _split(best.field), True)
             enough = self.cost(trial) > self.cost(best)
             # The Bayesian criterion's own choice leaves `pm_sd` and `fraction` too low.
-            best = best if enough and len(self.blocks) > 1 else trial
+            best = best if enough and (len(self.blocks) > 1 or not self.spare) else trial
             if enough:
                 break
         return self.run(best.cluster, best.field)
@@ -112,7 +116,8 @@ class _Fitter:
                 height += counts @ log_density
                 share *= counts
                 sums += np.array([share.sum(axis=1), *(np.vecdot(share, s) for s in scores)])
-            if step > 8 and height - before < 0.02 + (5e-5 if held else 1e-5) * self.counts.sum():
+            gain = 1e-5 if self.spare and not held else 5e-5
+            if step > 8 and height - before < 0.02 + gain * self.counts.sum():
                 break
             weight, mean, cov = self._maximise(both, np.transpose(sums))
             a, b, depth = np.diag(cov[0])[:3]

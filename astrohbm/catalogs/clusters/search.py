@@ -26,16 +26,18 @@ MAX_EXTINCTION = 10.0
 MAG_OFFSET_DOF, MAG_OFFSET_SCALE = 4.0, 0.1
 
 
-def find_cluster(x: np.ndarray, noise: np.ndarray, near: np.ndarray | None, most: int) -> FirstFit:
+def find_cluster(
+    x: np.ndarray, noise: np.ndarray, near: np.ndarray | None, most: int, spare: bool
+) -> FirstFit:
     """Fit the astrometry about a cold clump or, if that is not real, about a warm one.
 
     The cold one comes first because the field's own peak is often the most significant warm one.
     """
     err = np.sqrt(np.diagonal(noise).T)
-    cold = fit_field(x, noise, _peak(x, err, near, COLD), 0.0, most)
+    cold = fit_field(x, noise, _peak(x, err, near, COLD), 0.0, most, spare)
     if cold.significance > MIN_SIGNIFICANCE:
         return cold
-    warm = fit_field(x, noise, _peak(x, err, near, WARM), 0.0, most)
+    warm = fit_field(x, noise, _peak(x, err, near, WARM), 0.0, most, spare)
     slow = KM_S * np.sqrt(warm.cluster.cov[0, 0, 0]) < FIELD_SPEED * warm.cluster.mean[0, 2]
     like_cluster = slow or warm.prob.mean() > 0.8
     return warm if like_cluster and warm.significance > cold.significance else cold

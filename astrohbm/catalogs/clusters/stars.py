@@ -49,6 +49,8 @@ class ClusterStars(Catalog):
         The catalog holds the stars measured brighter than this. By default, its faintest.
     near : (pmra, pmdec) or (pmra, pmdec, parallax), optional
         Which cluster is meant. By default, the most significant clump.
+    field : dict or "fewest", optional
+        The field's Gaussians, as a saved fit holds them; or a fit of as few as the data demand.
     data, missing
         As for every model.
 
@@ -92,6 +94,7 @@ class ClusterStars(Catalog):
         isochrones: Isochrones | None = None,
         mag_limit: float | None = None,
         near: Any = None,
+        field: Any = None,
         data: Any = None,
         missing: str | None = None,
     ) -> None:
@@ -142,7 +145,9 @@ class ClusterStars(Catalog):
         self.depth = self.limit_err = self.stray = None
         self.rows: list[np.ndarray] = []
         self.plan: Plan | None = None
-        self._prepare(mag_limit)
+        if not (field is None or field == "fewest" or isinstance(field, Mapping)):
+            raise ValueError('field must be "fewest", or that of a catalog\'s arguments().')
+        self._prepare(mag_limit, field)
         if isochrones is not None:
             self.member_draws = int(np.clip(2e5 / len(self), 48, 256))
 
@@ -213,7 +218,7 @@ class ClusterStars(Catalog):
 
     def arguments(self) -> dict[str, Any]:
         options = {name: getattr(self, name) for name in ("isochrones", "mag_limit", "near")}
-        return super().arguments() | options
+        return super().arguments() | options | {"field": self._field}
 
     def add_members(self, table: Any) -> None:
         """Blank the masses of stars that are not on the cluster's sequence."""
@@ -223,15 +228,19 @@ class ClusterStars(Catalog):
     def member_unit(self, name: str) -> Any:
         return {"parallax": "mas", "mass": "solMass"}.get(name)
 
-    def _prepare(self, limit: Any) -> None:
+    def _prepare(self, limit: Any, field: Any = None) -> None:
         x, noise = self.observed.T[:3], self.noise[:3, :3]
         most = MAX_COMPONENTS if self.isochrones is None else MAX_COMPONENTS // 2
-        first = search.find_cluster(x, noise, self.near, most)
+        spare = field != "fewest"
+        first = search.find_cluster(x, noise, self.near, most, spare)
         self.significance = first.significance
         start: dict[str, Any] = {}
         if self.isochrones is not None:
-            first, sequence = self._with_photometry(first, limit)
+            first, sequence = self._with_photometry(first, limit, spare)
             start = dict(zip(sequence._fields[1:], sequence[1:], strict=True))
+        if isinstance(field, Mapping):
+            first = first._replace(field=Mixture(**field))
+        self._field = first.field._asdict()
         self.field, self.prob, self.blended = first.field, first.prob, first.blended
         self.backgrounds = self.backgrounds_at(self.observed)
         self.field = first.field.padded()
@@ -258,7 +267,9 @@ class ClusterStars(Catalog):
         """The mass integrals are planned for these very rows."""
         return self.isochrones is not None
 
-    def _with_photometry(self, first: FirstFit, limit: Any) -> tuple[FirstFit, Sequence]:
+    def _with_photometry(
+        self, first: FirstFit, limit: Any, spare: bool
+    ) -> tuple[FirstFit, Sequence]:
         stars = self.photometry(self.observed)
         order = np.argsort(stars.mag)
         faintest = order[-max(MIN_STARS, len(order) // 20) :]
@@ -282,7 +293,7 @@ class ClusterStars(Catalog):
         density, rows = stray.copy(), np.flatnonzero(prob >= min(1e-4, prob.max()))
         density[rows] = 0.1 * stray[rows] + 0.9 * search.densities(blended, stars.take(rows), cut)
         log_density = np.log(density + 1e-300) - log_jacobian
-        return fit_field(x, noise, first.cluster, log_density, MAX_COMPONENTS), sequence
+        return fit_field(x, noise, first.cluster, log_density, MAX_COMPONENTS, spare), sequence
 
     def _plan(self, first: FirstFit, sequence: Sequence) -> None:
         """Choose how much of the mass integral each star needs. `fit` checks the choice."""

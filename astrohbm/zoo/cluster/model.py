@@ -41,7 +41,7 @@ class Cluster(Model):
     ----------
     pmra, pmdec, parallax, pmra_err, pmdec_err, parallax_err
         As for `catalogs.ClusterStars`.
-    pmra_pmdec_corr, parallax_pmra_corr, parallax_pmdec_corr, near, data, missing
+    pmra_pmdec_corr, parallax_pmra_corr, parallax_pmdec_corr, near, field, data, missing
         Likewise.
     mag, colour, mag_err, colour_err, mag_colour_corr, isochrones, mag_limit
         Likewise. Leave them out to use the astrometry alone.
@@ -53,6 +53,7 @@ class Cluster(Model):
 
     references = ("van Dyk et al. 2009", "Bovy, Hogg & Roweis 2011")
     plate = "star"
+    chosen = ("field",)
     generative = False  # the field has no prior, so `calibrate` stays near a fit
 
     def __init__(
@@ -75,6 +76,7 @@ class Cluster(Model):
         isochrones: Isochrones | None = None,
         mag_limit: float | None = None,
         near: Any = None,
+        field: Any = None,
         data: Any = None,
         missing: str | None = None,
         priors: Mapping[str, Any] | None = None,
@@ -99,6 +101,7 @@ class Cluster(Model):
             isochrones=isochrones,
             mag_limit=mag_limit,
             near=near,
+            field=field,
             data=data,
             missing=missing,
         )
