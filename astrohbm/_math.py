@@ -1,4 +1,6 @@
-"""Sums of probabilities that are held as logarithms."""
+"""Sums of probabilities that are held as logarithms, and the sizes of padded arrays."""
+
+import math
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -18,3 +20,9 @@ def log_total(log_terms: Array, axes: int) -> Array:
 def safe_log(value: Array) -> Array:
     """Return ln `value`, or `LOG_ZERO` with a gradient of zero."""
     return jnp.where(value > 0, jnp.log(jnp.where(value > 0, value, 1.0)), LOG_ZERO)
+
+
+def bucket(size: float, per_octave: int = 2, least_step: int = 1) -> int:
+    """Round up to one of a few sizes, so that similar data share compiled code."""
+    step = max(least_step, 2 ** int(math.log2(max(size, 1))) // per_octave)
+    return max(1, math.ceil(size / step)) * step

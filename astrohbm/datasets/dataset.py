@@ -36,7 +36,7 @@ class Dataset(Mapping[str, Any]):
         What the loader changed or left out, and what to beware of.
     """
 
-    __eq__, __hash__ = object.__eq__, object.__hash__  # type: ignore  # arrays have no single truth
+    __eq__, __hash__ = object.__eq__, object.__hash__  # arrays have no single truth
 
     def __init__(
         self,

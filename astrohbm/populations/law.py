@@ -113,7 +113,7 @@ class Law(dist.Distribution):
         return self.event_shape[0] if self.event_shape else 1
 
     @property
-    def support(self) -> Any:  # type: ignore[override]
+    def support(self) -> Any:
         if self.dimensions > 1:
             return dist.constraints.real_vector
         axis = self.axis(0, [])

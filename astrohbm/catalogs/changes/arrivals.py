@@ -90,7 +90,7 @@ def binned(photons: Photons) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
                 "shorter stretch, or count them in bins of your own."
             )
     # Filling up to a common size costs little, and lets other sources reuse the compiled code.
-    size = rate_grid.bucket(len(start), len(start), bands)
+    size = rate_grid.padded_size(len(start), len(start), bands)
     spare = np.argsort(start - stop, kind="stable")[: size - len(start)]
     coarse = np.isin(np.arange(len(start)), spare) & (stop - start > finest)
     start, stop = _halved(start, stop, coarse, stamps, tick)

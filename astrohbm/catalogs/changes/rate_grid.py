@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from scipy.special import xlogy
 
+from ..._math import bucket
+
 SPACING = 1.25  # in standard deviations, at which the trapezoid rule errs by 1e-5
 REACH = 2.5  # standard deviations about a window's estimate that get that spacing
 UNLIKE = 12.0  # standard deviations between the halves of a window that cannot be one segment
@@ -20,10 +22,9 @@ MAX_NODES = 8192
 LONG = 128  # bins of several bands, beyond which sampling costs more than compiling
 
 
-def bucket(size: int, bins: int, bands: int) -> int:
-    """Round up to one of two sizes an octave, so that new data seldom compile; or of 16."""
-    step = 2 ** max(int(np.log2(size)) - (4 if bands > 1 and bins > LONG else 1), 0)
-    return -(-size // step) * step
+def padded_size(size: int, bins: int, bands: int) -> int:
+    """Long multi-band curves cost too much to be padded as coarsely as the others."""
+    return bucket(size, 16 if bands > 1 and bins > LONG else 2)
 
 
 def knots(
@@ -32,7 +33,7 @@ def knots(
     """Return ln rate at each band's knots, of shape (band, knot), for bins in order of time."""
     bands = [_march(*band) for band in zip(counts.T, exposure.T, background.T, strict=True)]
     most = max(map(len, bands))
-    size = max(bucket(most, *counts.shape), least)
+    size = max(padded_size(most, *counts.shape), least)
     return np.array(
         [np.interp(np.linspace(0, len(x) - 1, size), np.arange(len(x)), x) for x in bands]
     )

@@ -8,7 +8,7 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 
-from ..._math import safe_log
+from ..._math import bucket, safe_log
 from ..base import Marginal
 from ..counts.candidates import Conditional
 from ..members import NormalMixture
@@ -44,16 +44,10 @@ class Plan(NamedTuple):
         """`count` of the `stars` could be members, and `prob` is each one's chance."""
         narrow = np.sqrt(np.quantile(stars.colour_variance[prob >= 0.5 * prob.max()], 0.2))
         sizes = [
-            len(prob) if count > 0.6 * len(prob) else min(_bucket(count, 32), len(prob)),
-            min(_bucket(BINARY_WIDTH / narrow, 8), 48),
+            len(prob) if count > 0.6 * len(prob) else min(bucket(max(count, 32)), len(prob)),
+            min(bucket(max(BINARY_WIDTH / narrow, 8)), 48),
         ]
         return cls(*map(max, sizes, least or sizes))
-
-
-def _bucket(size: float, least: int) -> int:
-    """Round up to one of a few sizes, so that similar catalogs share compiled code."""
-    power = 2 ** int(np.log2(max(size, least)) - 1)
-    return int(np.ceil(max(size, least) / power) * power)
 
 
 class Membership(Marginal):

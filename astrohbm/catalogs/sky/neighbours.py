@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import ndtri
 
+from ..._math import bucket
 from ...tables import list_rows
 from ..base import Catalog
 from . import geometry, search
@@ -237,7 +238,7 @@ class SkyNeighbours(Catalog):
         """Store pairs, sorted by source, so that sources without any cost nothing."""
         self.source, ring = source, self.sources["ring"]
         busy, slot = np.unique(source, return_inverse=True)
-        pairs, slots = pairs | {"slot": slot}, _bucket(len(busy) + 1)
+        pairs, slots = pairs | {"slot": slot}, bucket(len(busy) + 1, 4, 512)
         short = merged(pairs, self.pilot)
         self.pairs, self.merged = _padded(pairs, slots), short and _padded(short, slots)
         self.busy = np.pad(ring[busy], (0, slots - len(busy)), constant_values=RINGS)
@@ -249,15 +250,9 @@ class SkyNeighbours(Catalog):
 
 
 def _padded(pairs: dict[str, np.ndarray], slots: int) -> dict[str, np.ndarray]:
-    extra = _bucket(len(pairs["slot"])) - len(pairs["slot"])
+    extra = bucket(len(pairs["slot"]), 4, 512) - len(pairs["slot"])
     blank = {"variance": 1.0, "first": 1.0, "second": 1.0, "slot": slots - 1}
     return {k: np.pad(v, (0, extra), constant_values=blank.get(k, 0)) for k, v in pairs.items()}
-
-
-def _bucket(count: int) -> int:
-    """Round a size up, so that like data share compiled code."""
-    step = max(512, 2 ** (count.bit_length() - 3))
-    return max(1, -(-count // step)) * step
 
 
 def _named(primary: Any, others: Any) -> dict[str, SkyPositions]:

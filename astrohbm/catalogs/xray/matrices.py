@@ -99,7 +99,7 @@ def copies(response: Any, bins: EnergyBins, area: np.ndarray, energy: np.ndarray
             break
         copy = Matrix(thinned, index, share)
         if not isinstance(thinned, Tiles) and 1.5 * ROWS * size < len(energy):
-            copy = _with_fewer_rows(copy, ROWS * size, np.sqrt(energy), response @ weight)
+            copy = _with_fewer_rows(copy, int(ROWS * size), np.sqrt(energy), response @ weight)
         found.append(copy)
     return [*found, Matrix(whole)]
 
@@ -108,7 +108,7 @@ def _with_fewer_rows(matrix: Matrix, size: int, root: np.ndarray, usual: np.ndar
     """Keep `size` channels, and interpolate between them each rate over its `usual` value."""
     live = np.flatnonzero(usual > 1e-100 * usual.max())
     live = live[np.argsort(root[live], kind="stable")]
-    kept = live[np.searchsorted(root[live], np.linspace(*root[live[[0, -1]]], size))]
+    kept = live[np.searchsorted(root[live], np.linspace(root[live[0]], root[live[-1]], size))]
     below = (np.searchsorted(root[kept], root, side="right") - 1).clip(0, size - 2)
     rows = np.stack([below, below + 1])
     low, high = root[kept][rows]

@@ -22,7 +22,7 @@ class _ProbitToLogit(transforms.ParameterFreeTransform):
     def __call__(self, z: Any) -> Array:
         return log_ndtr(z) - log_ndtr(-z)
 
-    def inv(self, logit: Any) -> Array:  # type: ignore[override]
+    def inv(self, logit: Any) -> Array:
         return jnp.where(logit < 0, 1, -1) * ndtri(jax.nn.sigmoid(-jnp.abs(logit)))
 
     def log_abs_det_jacobian(self, z: Any, logit: Any, intermediates: Any = None) -> Array:
