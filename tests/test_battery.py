@@ -60,8 +60,13 @@ def test_recovers_the_truth_with_a_verdict_that_arviz_confirms(example):
         named if named in theirs.index else numbered
         for named, numbered in zip(card.named_labels(fit), fit.summary().index, strict=True)
     ]
+    ours, fixed = (
+        fit.summary(),
+        [k for k, v in fit.model.priors.items() if isinstance(v, np.ndarray)],
+    )
+    free = ~ours.index.isin(fixed)  # a fixed value has no diagnostics
     for column in "mean", "sd", "ess_bulk", "r_hat":
-        np.testing.assert_allclose(fit.summary()[column], theirs.loc[labels, column], 1e-7)
+        np.testing.assert_allclose(ours[column][free], theirs.loc[labels, column][free], 1e-7)
     assert set(fit.idata.children) == {"posterior", "sample_stats", "observed_data"}
 
 
