@@ -196,7 +196,8 @@ def test_a_template_has_its_zoo_models_density_and_members(name):
     with compilations() as compiled:
         ahb.fit(template, type(catalog)(**catalog.arguments()), seed=0)
     assert not compiled
-    ours, theirs = fit.members(), ahb.fit(model, seed=0).members()
+    fixes = any(isinstance(prior, np.ndarray) for prior in model.given()["priors"].values())
+    ours, theirs = fit.members(), ahb.fit(twin if fixes else model, seed=0).members()
     assert ours.colnames == theirs.colnames
     assert np.all(np.abs(ours.columns[1] - theirs.columns[1]) <= 0.2 * theirs.columns[2] + 1e-9)
     assert len(fit.members(make(1, slice(7)).catalog)) == 7

@@ -36,7 +36,7 @@ def add_systematics(columns: Columns, systematics: Any, like: str, width: int = 
             raise ValueError(f"systematics must be in the units of {like}, {str(own)!r}.")
     else:
         columns.add("systematics", systematics, ndim=3)
-    shape = columns["systematics"].shape if systematics is not None else ()
+    shape: Any = columns["systematics"].shape if systematics is not None else ()
     if len(shape) == 3 and shape[1] not in (1, width):
         raise ValueError(f"systematics has shape {shape}; it needs (object, {width}, shift).")
     if len(shape) > 1 and shape[-1] > MAX_SHIFTS:

@@ -52,7 +52,7 @@ class PlainObservations(Messenger):
     """Converts table columns that a program reads for itself and passes as `obs=`."""
 
     def process_message(self, msg: dict[str, Any]) -> None:
-        value = msg.get("value")
+        value: Any = msg.get("value")
         if msg["type"] == "sample" and (isinstance(value, np.ndarray) or hasattr(value, "isna")):
             native = type(value) is np.ndarray and value.dtype.isnative
             msg["value"] = value if native else plain(value, f"Site {msg['name']!r}")

@@ -101,7 +101,7 @@ def _single(value: Any, size: Any, dither: Any) -> Any:
     """
     if isinstance(value, Scaled):
         return _single(value.offset, size, dither) + _single(value.scale, size, dither) * value.unit
-    if jnp.result_type(value).kind != "f":
+    if np.dtype(jnp.result_type(value)).kind != "f":
         return value
     ratio = jnp.asarray(value) / size
     held = jnp.sign(ratio) * jnp.clip(abs(ratio), SMALLEST, LARGEST)
@@ -220,4 +220,4 @@ def _rearranged(eqn: Any, value: Any, length: int, result: Callable[..., Any]) -
 
 def _is_double_column(value: Any, length: int) -> bool:
     plain = not isinstance(value, Scaled) and length in jnp.shape(value)
-    return plain and jnp.result_type(value).kind == "f"
+    return plain and np.dtype(jnp.result_type(value)).kind == "f"

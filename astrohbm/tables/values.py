@@ -14,7 +14,7 @@ _NINES = np.array([99, 99.9, 99.99, 99.999, 999, 999.9, 999.99, 9999, 9999.9, 99
 PLACEHOLDERS = np.concatenate([_NINES, -_NINES, [-9, -9.9, -9.99, -9.999]])
 
 
-def list_rows(rows: Iterable[Any], most: int = 8) -> str:
+def list_rows(rows: Any, most: int = 8) -> str:
     """Return text such as 'rows 4 and 17', cut short after `most`."""
     rows = np.asarray(rows)
     words = [str(row) for row in rows[:most]]

@@ -52,7 +52,7 @@ class Segmented(Marginal):
         if self.catalog.bands == 1:
             total = segment_sums.one_band_total(*terms)
         else:
-            total = joint_segment_sums.several_bands_total(*terms, *self._plan())
+            total = joint_segment_sums.several_bands_total(*terms, *self._plan())  # type: ignore[arg-type]
         return total + _log_peak(counts).sum()
 
     def posterior(self, value: Any) -> dict[str, Any]:

@@ -42,7 +42,7 @@ def merged(pairs: dict[str, np.ndarray], pilot: Pilot) -> dict[str, np.ndarray] 
     )
 
     def terms(table: dict[str, np.ndarray], errors: Any, tail: Any = None) -> np.ndarray:
-        return table["weight"] * pair_density(table, *errors, tail=tail, xp=np)
+        return table["weight"] * pair_density(table, errors[0], errors[1], tail, np)
 
     def log_likelihoods(table: dict[str, np.ndarray]) -> np.ndarray:
         sums = np.array([np.bincount(table["slot"], terms(table, at, TAIL)) for at in checks])
