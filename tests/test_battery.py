@@ -25,11 +25,12 @@ EXAMPLES = {
 }
 # Their own files test these by default; the battery would double that cost.
 COSTLY = ("CrossMatch", "Deconvolution", "Segmentation", "XraySpectrum")
-COSTLY += ("LightCurvePopulation", "SupernovaLightCurves")
+COSTLY += ("LightCurvePopulation", "SupernovaLightCurves", "Cluster", "Candidates", "Distances")
+COSTLY += ("Counts with off_counts", "Regression with limits", "Population", "Supernovae")
 
 
 def cases(names):
-    slow = {name.lower() for name in COSTLY}
+    slow = {name.lower().replace("_", "") for name in COSTLY}
     return [
         pytest.param(n, marks=[pytest.mark.slow] * (n.lower().replace("_", "") in slow))
         for n in names

@@ -22,6 +22,7 @@ from astrohbm.selection import Threshold
 VALUES = surveys.LINE | {"contaminant_offset": 1.5, "contaminant_scatter": 1.0}
 
 
+@pytest.mark.slow
 def test_three_recalibrated_classes_with_trends_systematics_and_a_limit():
     rng = np.random.default_rng(0)
     x, err = np.linspace(-8, 2, 6), rng.uniform(0.1, 0.3, 6)  # the first is 20σ under the limit

@@ -107,6 +107,7 @@ def test_a_fraction_of_zero_or_one_is_kept():
     assert np.isfinite(gradient).all() and prob.tolist() == [0, 1]
 
 
+@pytest.mark.slow
 def test_a_small_search_matches_a_grid():
     """Draws that favour a candidate's reality must count for more in its flux."""
     counts, law = np.array([0, 2, 3, 3, 5, 7, 12, 1]), stats.poisson(3)

@@ -104,6 +104,7 @@ def test_folds_share_one_compilation_and_match_the_closed_form(fit):
     assert not compiled
 
 
+@pytest.mark.slow
 def test_correlated_objects_leave_alone_or_together():
     fit, folds = ahb.fit(correlated_line, X, Y, seed=0), np.arange(N) % 3
     assert_exact(fit.check(), exact(X, Y, noise=COV))

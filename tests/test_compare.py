@@ -101,6 +101,7 @@ def regression(degree, **options):
     return zoo.Regression(X, Y, y_err=0.5, curve=curve, **{"priors": priors} | options)
 
 
+@pytest.mark.slow
 def test_shared_default_priors_cancel_and_tables_of_predictions_mix():
     comparison = ahb.compare({n: ahb.fit(regression(d), seed=0) for n, d in DEGREES.items()})
     table, posteriors = comparison.table, (closed_form(1), closed_form(2))

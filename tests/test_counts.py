@@ -102,6 +102,7 @@ def test_members_average_over_the_population():
     np.testing.assert_allclose(each.cdf(table["flux_hi"]).mean(axis=0), 0.8415, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_shrinkage_coverage_and_ensemble_spread_over_simulated_catalogs():
     ranks, gains, spreads, inside = [], [], [], []
     for seed in range(100):

@@ -94,6 +94,7 @@ def test_smc_centres_a_hierarchy_with_strong_data():
     assert_quantiles(fit["tau"], grid_cdf(grid, density / (25 + grid**2)), 3000)
 
 
+@pytest.mark.slow
 def test_smc_needs_no_gradient():
     def model():
         x = sample("x", dist.Uniform(0.0, 3.0))

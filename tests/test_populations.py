@@ -101,6 +101,7 @@ def test_predicted_densities(faint):
     )
 
 
+@pytest.mark.slow
 def test_surveys_share_a_rate_with_a_background_and_an_empty_field():
     _, deep, _, _ = flux_limited(25, 1)
     wide, false = flux_limited(12, 2, limit=20)[1], 3 + np.random.default_rng(0).exponential(1, 6)

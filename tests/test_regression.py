@@ -164,6 +164,7 @@ def test_outliers_are_named_and_then_absorbed(seed):
     np.testing.assert_array_equal(np.flatnonzero(fit.members()["outlier_prob"] > 0.5), strays)
 
 
+@pytest.mark.slow
 def test_a_tight_clump_of_outliers_is_never_taken_for_the_relation():
     for seed in range(25):
         data = pairs(200, seed)
@@ -178,6 +179,7 @@ def test_outliers_with_leverage_are_named():
     assert "rows 0, 1, 2, 3, 4, 5, 6 and 7 " in ahb.fit(zoo.Regression(**data), seed=0).warnings[0]
 
 
+@pytest.mark.slow
 def test_clean_catalogs_seldom_draw_a_warning():
     fits = (
         ahb.fit(zoo.Regression(**pairs(100, seed), components=1), seed=0) for seed in range(100)
@@ -215,6 +217,7 @@ def test_broken_power_law():
     assert_recovers(fit, {"log10_x_break": 1, "index_low": 1, "index_high": -0.5, "scatter": 0.1})
 
 
+@pytest.mark.slow
 def test_quadrature_refines_itself_or_fails_the_verdict(monkeypatch):
     data = pairs(60, x_err=0.5, y_err=0.1, scatter=0.1, curve=lambda x: x**2)
     model = zoo.Regression(**data, curve=zoo.curves.Polynomial(2), components=1)

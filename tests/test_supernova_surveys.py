@@ -52,6 +52,7 @@ def test_pantheon_wcdm_has_the_exact_tails(real_data):
         assert np.all((low - 5e-4 < points) & (points < high + 5e-4))
 
 
+@pytest.mark.slow
 def test_beams_on_des_tracks_the_collaborations_classes(real_data):
     data = datasets.des_dovekie(form="beams")
     fit, theirs = ahb.fit(zoo.HubbleDiagram(**data), seed=0), data.table["prob_beams"]
