@@ -1,6 +1,5 @@
 """One observed site of a trace, seen as a list of objects: for blocks and plain distributions."""
 
-import copy
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -16,6 +15,7 @@ from ..catalogs import Marginal
 from ..catalogs.normal import Residuals
 from ..catalogs.replicas import Replica
 from ..inference import innermost
+from ..inference.coordinates import unmasked
 from ..inference.joint import joint_log_density
 from .sites import Wrapped, limit_rounds, redraw
 
@@ -53,7 +53,7 @@ class Terms:
         weight = self._aligned(1.0 if scale is None else scale, fn)
         while fn is not self.base:
             if isinstance(fn, dist.MaskedDistribution) and fn.event_dim >= self.event_dim:
-                weight = weight * self._aligned(_mask_of(fn), fn)
+                weight = weight * self._aligned(unmasked(fn), fn)
             fn = fn.base_dist
         return self._flat(weight * 1.0)
 
@@ -111,13 +111,6 @@ class Terms:
 
     def _flat(self, array: Any) -> Array:
         return jnp.broadcast_to(array, self.shape).ravel()
-
-
-def _mask_of(masked: dist.MaskedDistribution) -> Array:
-    """NumPyro keeps the mask private, so let it mask a log density of 1."""
-    probe, zeros = copy.copy(masked), jnp.zeros(masked.shape())
-    probe.base_dist = dist.Delta(zeros, 1.0, masked.event_dim)
-    return probe.log_prob(zeros)
 
 
 class HeldOut(Wrapped):
